@@ -1,0 +1,1 @@
+"""What the ops and both backends share. Nothing here imports numba or CuPy until it must."""

@@ -1,0 +1,93 @@
+"""Array intake: whatever the caller passed, as arrays of real numbers on one device."""
+
+import functools
+import importlib
+import sys
+from typing import Any
+
+import numpy as np
+
+from cuvision._core.dtypes import Array, DType, is_bfloat16
+from cuvision._core.interchange import view_array
+
+AXIS_LIMIT = 2**31
+
+
+def take_arrays(op: str, **arguments: Any) -> list[Array]:
+    """The arguments as NumPy or CuPy arrays on one device, in the order given.
+
+    They are views, unless they came as lists, which follow the other arguments' device, or in
+    a byte order or an alignment that kernels cannot read.
+    """
+    arrays = []
+    on_gpu = False
+    for name, value in arguments.items():
+        if type(value) is np.ndarray:
+            array = value
+        elif isinstance(value, list | tuple):
+            array = _from_list(op, name, value)
+        else:
+            array = view_array(op, name, value)
+        dtype = array.dtype
+        if dtype.kind not in "fiu" and not is_bfloat16(dtype):
+            raise TypeError(f"{op}: {name} must hold integers or floats, got {dtype}")
+        if not 0 < array.size < AXIS_LIMIT and max(array.shape) >= AXIS_LIMIT:
+            raise ValueError(
+                f"{op}: each axis of {name} must be shorter than 2**31, got {array.shape}"
+            )
+        if type(array) is not np.ndarray:
+            on_gpu = True
+        elif not (dtype.isnative and array.flags.aligned):
+            array = array.astype(dtype.newbyteorder("="))
+        arrays.append(array)
+    return _on_one_gpu(op, arguments, arrays) if on_gpu else arrays
+
+
+def _from_list(op: str, name: str, values: Any) -> Array:
+    try:
+        return np.array(values)
+    except (ValueError, TypeError) as error:
+        raise ValueError(
+            f"{op}: {name} must be an array, or nested lists of numbers with rows of one length; "
+            "stack a list of arrays first"
+        ) from error
+
+
+def _on_one_gpu(op: str, arguments: dict[str, Any], arrays: list[Array]) -> list[Array]:
+    devices = {
+        name: None if type(array) is np.ndarray else array.data.device_id
+        for (name, value), array in zip(arguments.items(), arrays, strict=True)
+        if not isinstance(value, list | tuple)
+    }
+    if len(set(devices.values())) > 1:
+        places = ", ".join(
+            f"{name} on {'the CPU' if device is None else f'GPU {device}'}"
+            for name, device in devices.items()
+        )
+        raise ValueError(
+            f"{op}: all arrays must be on one device, got {places}; "
+            "move them with cupy.asarray or cupy.asnumpy"
+        )
+    if len(devices) == len(arrays):
+        return arrays
+    cupy = sys.modules["cupy"]
+    with cupy.cuda.Device(next(iter(devices.values()))):
+        return [cupy.asarray(array) for array in arrays]
+
+
+def zeros_beside(array: Array, shape: tuple[int, ...], dtype: DType) -> Array:
+    """Zeros on the device that `array` is on."""
+    if type(array) is np.ndarray:
+        return np.zeros(shape, dtype)
+    with array.device:
+        return sys.modules["cupy"].zeros(shape, dtype)
+
+
+def backend_for(array: Array, op: str) -> Any:
+    """The function that computes `op` where `array` lives."""
+    return _load_backend("_cpu" if type(array) is np.ndarray else "_gpu", op)
+
+
+@functools.cache
+def _load_backend(package: str, op: str) -> Any:
+    return getattr(importlib.import_module(f"cuvision.{package}.{op}"), op)

@@ -1,0 +1,77 @@
+"""Checks of scalar arguments. Each returns its value in the one form that backends take."""
+
+import math
+import operator
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+
+from cuvision._core.dtypes import is_bfloat16
+
+Choice = TypeVar("Choice")
+
+
+def check_choice(op: str, name: str, value: Any, choices: Mapping[str, Choice]) -> Choice:
+    if isinstance(value, str) and value in choices:
+        return choices[value]
+    error = ValueError if isinstance(value, str) else TypeError
+    raise error(f"{op}: {name} must be one of {', '.join(map(repr, choices))}, got {value!r}")
+
+
+def check_flag(op: str, name: str, value: Any) -> bool:
+    # 0 and 1 pass: that is how ONNX attributes hold flags.
+    if value is True or value is False or (isinstance(value, int | np.generic) and value in (0, 1)):
+        return bool(value)
+    raise TypeError(f"{op}: {name} must be True or False, got {value!r}")
+
+
+def check_integer(
+    op: str, name: str, value: Any, lowest: float = -math.inf, highest: float = math.inf
+) -> int:
+    try:
+        number = None if isinstance(value, bool) else operator.index(value)
+    except TypeError:
+        number = None
+    if number is None:
+        raise TypeError(f"{op}: {name} must be an integer, got {value!r}")
+    if not lowest <= number <= highest:
+        bound = f"at least {lowest}" if number < lowest else f"at most {highest}"
+        raise ValueError(f"{op}: {name} must be {bound}, got {number}")
+    return number
+
+
+def check_number(op: str, name: str, value: Any) -> float:
+    if type(value) is float:
+        return value
+    if isinstance(value, np.generic | np.ndarray):
+        is_number = value.ndim == 0 and (value.dtype.kind in "fiu" or is_bfloat16(value.dtype))
+    else:
+        is_scalar = hasattr(value, "__float__") and getattr(value, "shape", ()) == ()
+        is_number = is_scalar and not isinstance(value, bool)
+    if not is_number:
+        raise TypeError(f"{op}: {name} must be a number, got {value!r}")
+    try:
+        return float(value)
+    except OverflowError:
+        return math.inf if value > 0 else -math.inf
+
+
+def check_fraction(op: str, name: str, value: Any) -> float:
+    number = check_number(op, name, value)
+    if not 0 <= number <= 1:
+        raise ValueError(f"{op}: {name} must be between 0 and 1, got {number}")
+    return number
+
+
+def check_size(op: str, name: str, value: Any) -> tuple[int, int]:
+    """A (height, width), from that pair or from one integer."""
+    if not isinstance(value, tuple | list) and not getattr(value, "ndim", 0):
+        side = check_integer(op, name, value, 1, 2**31 - 1)
+        return side, side
+    if len(value) != 2:
+        raise ValueError(f"{op}: {name} must be an integer or (height, width), got {value!r}")
+    return (
+        check_integer(op, f"{name}[0]", value[0], 1, 2**31 - 1),
+        check_integer(op, f"{name}[1]", value[1], 1, 2**31 - 1),
+    )

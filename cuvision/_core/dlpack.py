@@ -1,0 +1,80 @@
+"""bfloat16 across DLPack on the host, where NumPy neither imports nor exports it."""
+
+import ctypes
+from typing import Any
+
+import numpy as np
+
+from cuvision._core.dtypes import Array, bfloat16, is_bfloat16
+
+_UNSIGNED, _BFLOAT = 1, 4  # DLDataTypeCode
+
+
+class _TensorHead(ctypes.Structure):
+    """A DLTensor, as far as its type."""
+
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device", ctypes.c_int32 * 2),
+        ("ndim", ctypes.c_int32),
+        ("type_code", ctypes.c_uint8),
+    )
+
+
+class _VersionedHead(ctypes.Structure):
+    """A DLManagedTensorVersioned, as far as its tensor's type."""
+
+    _fields_ = (
+        ("version", ctypes.c_uint32 * 2),
+        ("manager", ctypes.c_void_p),
+        ("deleter", ctypes.c_void_p),
+        ("flags", ctypes.c_uint64),
+        ("tensor", _TensorHead),
+    )
+
+
+# Our own prototypes: those on ctypes.pythonapi are shared with every other library.
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+    ("PyCapsule_GetName", ctypes.pythonapi)
+)
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+class _Relabelled:
+    """A DLPack producer that exports another's memory with one type code swapped for another."""
+
+    def __init__(self, producer: Any, old_code: int, new_code: int) -> None:
+        self._producer, self._old_code, self._new_code = producer, old_code, new_code
+        self.swapped = False
+
+    def __dlpack_device__(self) -> Any:
+        return self._producer.__dlpack_device__()
+
+    def __dlpack__(self, **options: Any) -> Any:
+        capsule = self._producer.__dlpack__(**options)
+        name = _capsule_name(capsule)
+        address = _capsule_pointer(capsule, name)
+        if name == b"dltensor_versioned":
+            tensor = _VersionedHead.from_address(address).tensor
+        else:
+            tensor = _TensorHead.from_address(address)
+        if tensor.type_code == self._old_code:
+            tensor.type_code = self._new_code
+            self.swapped = True
+        return capsule
+
+
+def import_host(op: str, producer: Any) -> Array:
+    """A NumPy view of a producer's host memory."""
+    relabelled = _Relabelled(producer, _BFLOAT, _UNSIGNED)
+    array = np.from_dlpack(relabelled)
+    return array.view(bfloat16(op)) if relabelled.swapped else array
+
+
+def exportable(array: Array) -> Any:
+    """A DLPack producer for a NumPy or CuPy array of any of our types."""
+    if isinstance(array, np.ndarray) and is_bfloat16(array.dtype):
+        return _Relabelled(array.view(np.uint16), _UNSIGNED, _BFLOAT)
+    return array

@@ -1,0 +1,49 @@
+"""The four floating-point types, and the type that arithmetic on each is done in."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+DType: TypeAlias = np.dtype[Any]
+# A NumPy or CuPy array, or what a caller passes for one. CuPy cannot be named: it is optional.
+Array: TypeAlias = Any
+
+FLOAT16 = np.dtype(np.float16)
+FLOAT32 = np.dtype(np.float32)
+FLOAT64 = np.dtype(np.float64)
+INDEX = np.dtype(np.int64)
+
+
+def bfloat16(op: str) -> DType:
+    """The bfloat16 dtype, which lives in an optional package."""
+    try:
+        import ml_dtypes
+    except ImportError as error:
+        raise ImportError(f"{op}: bfloat16 needs ml_dtypes; pip install ml_dtypes") from error
+    return np.dtype(ml_dtypes.bfloat16)
+
+
+def is_bfloat16(dtype: DType) -> bool:
+    # dtype.name would take microseconds, and comparing dtypes would need ml_dtypes imported.
+    return bool(dtype.type.__name__ == "bfloat16")
+
+
+def is_half(dtype: DType) -> bool:
+    return dtype.char == "e" or is_bfloat16(dtype)
+
+
+def is_float(dtype: DType) -> bool:
+    """Whether kernels can read and write this type as it is."""
+    return dtype.char in "fde" or is_bfloat16(dtype)
+
+
+def compute_dtype(data: DType) -> DType:
+    """The type of coordinates, weights and sums, for data of the given type."""
+    return FLOAT64 if data.char in "dg" else FLOAT32
+
+
+def ranking_dtype(scores: DType) -> DType:
+    """A type that kernels can rank, and that keeps distinct scores distinct."""
+    if is_float(scores) or (scores.kind in "iu" and scores.itemsize == 8):
+        return scores
+    return FLOAT32 if scores.itemsize <= 2 else FLOAT64

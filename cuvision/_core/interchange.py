@@ -1,0 +1,164 @@
+"""Other frameworks' arrays as NumPy or CuPy views, and back."""
+
+import sys
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from cuvision._core import dlpack
+from cuvision._core.dtypes import Array
+
+# DLDeviceType: the CPU and pinned memory; CUDA, ROCm and CUDA's managed memory.
+_HOST_DEVICES = (1, 3, 11)
+_GPU_DEVICES = (2, 10, 13)
+
+
+def from_dlpack(array: Any) -> Array:
+    """View any framework's array as a NumPy array, or as a CuPy array if it is on a GPU.
+
+    Nothing is copied, and the view keeps the memory alive. On a GPU, CuPy's current stream
+    waits for the producer's.
+
+    Parameters
+    ----------
+    array
+        Anything with ``__dlpack__`` or ``__cuda_array_interface__``.
+
+    Examples
+    --------
+    >>> import numpy as np, cuvision
+    >>> scores = np.zeros(3)
+    >>> np.shares_memory(cuvision.from_dlpack(scores), scores)
+    True
+    """
+    return view_array("from_dlpack", "array", array)
+
+
+def to_framework(array: Array, like: Any) -> Any:
+    """Give a NumPy or CuPy array as the kind of array that `like` is, on the device it is on.
+
+    The memory is shared where the framework allows it.
+
+    Parameters
+    ----------
+    array : numpy.ndarray or cupy.ndarray
+    like
+        A torch, JAX or TensorFlow array. For anything else, `array` is returned as it is.
+
+    Examples
+    --------
+    >>> import numpy as np, cuvision
+    >>> cuvision.to_framework(np.arange(3), like=np.zeros(1))
+    array([0, 1, 2])
+    """
+    if not isinstance(array, np.ndarray) and not _is_instance(array, "cupy", "ndarray"):
+        raise TypeError(
+            f"to_framework: array must be a NumPy or CuPy array, got {type(array).__name__}; "
+            "call cuvision.from_dlpack on it first"
+        )
+    if type(like) is type(array):
+        return array
+    if _is_instance(like, "torch", "Tensor"):
+        return sys.modules["torch"].from_dlpack(dlpack.exportable(_plain(array)))
+    if _is_instance(like, "jax", "Array"):
+        if isinstance(array, np.ndarray):
+            # JAX's DLPack import refuses read-only and strided memory; this copies only those.
+            jax = sys.modules["jax"]
+            return jax.device_put(array, jax.devices("cpu")[0], may_alias=True)
+        return sys.modules["jax"].dlpack.from_dlpack(_dense(array))
+    if _is_instance(like, "tensorflow", "Tensor") or _is_instance(like, "tensorflow", "Variable"):
+        tensorflow = sys.modules["tensorflow"]
+        if isinstance(array, np.ndarray):
+            # TensorFlow aborts the process on imported memory that is not aligned as its own is.
+            with tensorflow.device("CPU"):
+                return tensorflow.convert_to_tensor(array)
+        # It also takes a bare capsule, so it cannot name a stream to be ordered on.
+        with array.device:
+            array = array.copy() if array.data.ptr % 64 else _dense(array)
+            sys.modules["cupy"].cuda.get_current_stream().synchronize()
+            return tensorflow.experimental.dlpack.from_dlpack(array.__dlpack__())
+    return array
+
+
+def _dense(array: Array) -> Array:
+    return array if array.flags.c_contiguous else array.copy()
+
+
+def _plain(array: Array) -> Array:
+    """`array`, or a copy if it has negative strides, on which torch aborts the process."""
+    return array.copy() if any(stride < 0 for stride in array.strides) else array
+
+
+def _is_instance(value: Any, module: str, name: str) -> bool:
+    """isinstance with no import: a library that is not loaded has made no arrays."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def view_array(op: str, name: str, value: Any) -> Array:
+    """`from_dlpack`, with errors that name an op and its argument."""
+    if isinstance(value, np.ndarray):
+        return np.asarray(value)
+    if _is_instance(value, "cupy", "ndarray"):
+        return value
+    if getattr(value, "requires_grad", False):
+        raise ValueError(
+            f"{op}: {name} requires a gradient, which cuvision cannot record; pass {name}.detach()"
+        )
+    # DLPack comes first: the other protocol cannot describe bfloat16.
+    if hasattr(value, "__dlpack__"):
+        return _view_dlpack(op, name, value)
+    if hasattr(value, "__cuda_array_interface__"):
+        return _view_cuda_interface(op, name, value)
+    raise TypeError(
+        f"{op}: {name} must be an array (NumPy, CuPy, or anything with __dlpack__ or "
+        f"__cuda_array_interface__), got {type(value).__name__}"
+    )
+
+
+def _view_dlpack(op: str, name: str, producer: Any) -> Array:
+    device_type, device_id = producer.__dlpack_device__()
+    if device_type in _HOST_DEVICES:
+        return dlpack.import_host(op, producer)
+    if device_type not in _GPU_DEVICES:
+        raise ValueError(
+            f"{op}: {name} must be on the CPU or on a CUDA or ROCm GPU, "
+            f"got DLPack device type {device_type!r}; move it to one of those"
+        )
+    cupy = _import_cupy(op, name)
+    with cupy.cuda.Device(device_id):
+        return cupy.from_dlpack(producer)
+
+
+def _view_cuda_interface(op: str, name: str, producer: Any) -> Array:
+    # cupy.asarray would copy from a device that is not current, and block the host.
+    cupy = _import_cupy(op, name)
+    interface = producer.__cuda_array_interface__
+    shape, dtype, pointer = interface["shape"], np.dtype(interface["typestr"]), interface["data"][0]
+    if interface.get("mask") is not None or not dtype.isnative:
+        raise TypeError(f"{op}: {name} must be in native byte order and have no mask")
+    if 0 in shape:
+        return cupy.empty(shape, dtype)
+    device = cupy.cuda.runtime.pointerGetAttributes(pointer).device
+    with cupy.cuda.Device(device):
+        stream = interface.get("stream")
+        if stream is not None:
+            written = cupy.cuda.Event(disable_timing=True)
+            # The protocol numbers the default stream 1, which is a handle on CUDA alone.
+            cupy.cuda.runtime.eventRecord(written.ptr, 0 if stream == 1 else stream)
+            cupy.cuda.get_current_stream().wait_event(written)
+        memory = cupy.cuda.UnownedMemory(pointer, 0, producer, device)
+        start = cupy.cuda.MemoryPointer(memory, 0)
+        return cupy.ndarray(shape, dtype, start, interface.get("strides"))
+
+
+def _import_cupy(op: str, name: str) -> ModuleType:
+    try:
+        import cupy
+    except ImportError as error:
+        raise ImportError(
+            f"{op}: {name} is on a GPU, which needs CuPy; "
+            "install cuvision with its cuda12, cuda13 or rocm extra"
+        ) from error
+    module: ModuleType = cupy
+    return module

@@ -1,0 +1,1 @@
+"""The NumPy backend: numba kernels, and the threads that run them."""

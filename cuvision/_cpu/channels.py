@@ -1,0 +1,150 @@
+"""Kernels that work on a vector of channels at a time, and the layout changes around them."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+from cuvision._core.dtypes import Array, compute_dtype
+from cuvision._cpu.arrays import empty
+from cuvision._cpu.jit import DenseOutput, Input, inline, kernel
+from cuvision._cpu.memory import (
+    TRANSPOSE_SIDE,
+    gather,
+    load,
+    load_first,
+    peek,
+    store,
+    store_first,
+    transpose_tile,
+)
+from cuvision._cpu.simd import Vector, lane_numbers, minimum
+from cuvision._cpu.threads import share, spread, threads_for
+
+MAX_LANES = 32  # two cache lines of float32: enough work per tap to hide its bookkeeping
+TILE = 128  # locations whose results are collected before they are written out
+
+# How a kernel reads a vector of channels: whole, its first lanes, or a lane at a time.
+WHOLE, MASKED, STRIDED = range(3)
+
+_SLAB_BYTES = 1 << 20  # about what a core's own cache holds
+_REGROUP_COST = 0.4  # nanoseconds per element
+
+# work(slab, first image, channels, start, stop): do items [start, stop) on a slab of the images.
+SlabWork: TypeAlias = Callable[[Array, int, slice, int, int], None]
+
+
+def vector_form(images: Array) -> tuple[int, int]:
+    """The lanes and the kind of read that suit the channels of [N, C, H, W] images."""
+    channels = images.shape[1]
+    if channels > 1 and images.strides[1] != images.itemsize:
+        return 4, STRIDED  # few planes at once, or they evict each other from the cache
+    lanes = 4 if channels <= 4 else 16 if channels <= 16 else MAX_LANES
+    return lanes, MASKED if channels % lanes else WHOLE
+
+
+@inline
+def load_channels(images: Array, at: int, count: int, lanes: int, form: int) -> Vector:
+    """`count` channels from byte `at` of [N, C, H, W] images. Further lanes mean nothing."""
+    if form == WHOLE:
+        return load(images, at, lanes)
+    if form == MASKED:
+        return load_first(images, at, count, lanes)
+    return gather(images, at, minimum(lane_numbers(lanes), count - 1) * images.strides[1])
+
+
+@inline
+def write_tile(tile: Array, size: tuple[int, int], out: Array, at: int, lanes: int) -> None:
+    """Write the first (locations, channels) of `tile` from byte `at` of a [N, C, H * W] result."""
+    locations, channels = size
+    _, channel_step, location_step = out.strides
+    if channel_step == out.itemsize:
+        for location in range(locations):
+            vector = load(tile, (location, 0), lanes)
+            if channels == lanes:
+                store(out, at + location * location_step, vector)
+            else:
+                store_first(out, at + location * location_step, channels, vector)
+    else:
+        source = (0, tile.itemsize, tile.strides[0])
+        copy_planes(tile, source, out, (at, channel_step, location_step), size, True)
+
+
+@inline
+def copy_planes(
+    source: Array, start: Any, target: Array, at: Any, size: tuple[int, int], to_planes: bool
+) -> None:
+    """Copy (locations, channels) values between channels-last memory and planes.
+
+    `start` and `at` each give a first byte, the bytes between channels and those between locations.
+    """
+    locations, channels = size
+    source_run, source_step = (start[1], start[2]) if to_planes else (start[2], start[1])
+    target_run, target_step = (at[2], at[1]) if to_planes else (at[1], at[2])
+    side = TRANSPOSE_SIDE
+    has_runs = source_run == source.itemsize and target_run == target.itemsize
+    if has_runs and locations >= side and channels >= side:
+        # A last tile that would overhang is moved back over the one before it.
+        for first_channel in range(0, channels, side):
+            channel = minimum(first_channel, channels - side)
+            for first_location in range(0, locations, side):
+                location = minimum(first_location, locations - side)
+                read = start[0] + channel * start[1] + location * start[2]
+                write = at[0] + channel * at[1] + location * at[2]
+                transpose_tile(source, read, source_step, target, write, target_step)
+    else:
+        for channel in range(channels):
+            for location in range(locations):
+                value = peek(source, start[0] + channel * start[1] + location * start[2])
+                store(target, at[0] + channel * at[1] + location * at[2], value)
+
+
+def is_worth_regrouping(images: Array, reads_per_pixel: float) -> bool:
+    """Whether moving the channels last costs less than reading them one by one."""
+    is_planar = images.strides[1] != images.itemsize
+    return is_planar and images.shape[1] >= TRANSPOSE_SIDE and reads_per_pixel > 0.5
+
+
+def run_regrouped(images: Array, first_items: Sequence[int], cost: float, work: SlabWork) -> None:
+    """Call `work` on channels-last copies of `images`, made a cache-sized slab at a time.
+
+    Image n owns the items from ``first_items[n]`` to ``first_items[n + 1]``, and all the items
+    together take `cost` nanoseconds.
+    """
+    batch, channels, height, width = images.shape
+    real = compute_dtype(images.dtype)
+    planes = _SLAB_BYTES // (height * width * real.itemsize)
+    slab_channels = min(channels, max(planes // MAX_LANES, 1) * MAX_LANES)
+    slab_images = min(batch, max(planes // channels, 1))
+    slabs = [
+        (image, min(image + slab_images, batch), slice(channel, channel + slab_channels))
+        for image in range(0, batch, slab_images)
+        if first_items[image] < first_items[min(image + slab_images, batch)]
+        for channel in range(0, channels, slab_channels)
+    ]
+    threads = threads_for(cost + images.size * _REGROUP_COST)
+    # With slabs to go round, each thread works through its own. Otherwise they share each slab.
+    share_each = len(slabs) < 2 * threads
+
+    def worker(mine: Iterator[tuple[int, int, slice]]) -> None:
+        memory = empty((slab_images * height * width * slab_channels,), real)
+        for first, last, chosen in mine:
+            source = images[first:last, chosen]
+            slab = memory[: source.size].reshape(last - first, height, width, -1)
+            regroup = functools.partial(_regroup, source, slab)
+            spread(regroup, 0, len(slab) * height, share_each * source.size * _REGROUP_COST)
+            use = functools.partial(work, slab.transpose(0, 3, 1, 2), first, chosen)
+            spread(use, first_items[first], first_items[last], share_each * cost / len(slabs))
+
+    share(worker, slabs, 1 if share_each else threads)
+
+
+@kernel
+def _regroup(images: Input, slab: DenseOutput, start: int, stop: int) -> None:
+    """Copy rows [start, stop) of [N, C, H, W] images, counted through the batch, to [N, H, W, C]."""
+    _, channels, height, width = images.shape
+    image_step, channel_step, row_step, column_step = images.strides
+    for row in range(start, stop):
+        image = row // height
+        first = image * image_step + (row - image * height) * row_step
+        at = (row * slab.strides[1], slab.itemsize, slab.strides[2])
+        copy_planes(images, (first, channel_step, column_step), slab, at, (width, channels), False)

@@ -1,0 +1,264 @@
+"""Loads and stores for kernels, of scalars and vectors, with halves converted on the way.
+
+A place in an array, `at`, is a tuple of indices or a distance in bytes from its first element.
+Neither wraps around. Under ``NUMBA_BOUNDSCHECK=1`` each access must lie within the array's span.
+"""
+
+import math
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.np.arrayobj import populate_array
+
+from cuvision._cpu.half import narrow, value_type, widen
+from cuvision._cpu.ir import I8, I32, I64, broadcast, call_llvm, constant, operation, shuffle
+from cuvision._cpu.simd import VectorType, coerce, element_of
+
+TRANSPOSE_SIDE = 8  # a tile this size fits the registers of AVX2 and NEON as well as AVX-512
+
+
+class _Access:
+    """Emits the accesses of one operation to its first arguments: an array and a place in it."""
+
+    def __init__(self, context: Any, builder: Any, kinds: Any, values: Any) -> None:
+        self.context, self.builder = context, builder
+        self.stored = kinds[0].dtype
+        self.element = context.get_data_type(self.stored)
+        self.itemsize = context.get_abi_sizeof(self.element)
+        array = context.make_array(kinds[0])(context, builder, values[0])
+        self.data = builder.bitcast(array.data, I8.as_pointer())
+        self.shape = cgutils.unpack_tuple(builder, array.shape)
+        self.strides = cgutils.unpack_tuple(builder, array.strides)
+        if kinds[0].layout == "C":
+            self.strides[-1] = I64(self.itemsize)
+        if isinstance(kinds[1], types.BaseTuple):
+            self.offset = I64(0)
+            indices = cgutils.unpack_tuple(builder, values[1])
+            for index, kind, stride in zip(indices, kinds[1], self.strides, strict=True):
+                self.offset = builder.add(self.offset, builder.mul(self.int64(index, kind), stride))
+        else:
+            self.offset = self.int64(values[1], kinds[1])
+
+    def int64(self, value: Any, kind: Any) -> Any:
+        return self.context.cast(self.builder, value, kind, types.int64)
+
+    def pointer(self, kind: Any, items: Any, shift: Any = None) -> Any:
+        """A pointer through which `items` elements will be touched, `shift` bytes further on."""
+        offset = self.offset if shift is None else self.builder.add(self.offset, shift)
+        if numba.config.BOUNDSCHECK:
+            self._check(offset, self.builder.mul(items, I64(self.itemsize)))
+        return self.builder.bitcast(self.builder.gep(self.data, [offset]), kind.as_pointer())
+
+    def _check(self, offset: Any, size: Any) -> None:
+        builder = self.builder
+        low, high = I64(0), I64(self.itemsize)
+        outside = cgutils.false_bit
+        for length, stride in zip(self.shape, self.strides, strict=True):
+            reach = builder.mul(builder.sub(length, I64(1)), stride)
+            backwards = builder.icmp_signed("<", reach, I64(0))
+            low = builder.add(low, builder.select(backwards, reach, I64(0)))
+            high = builder.add(high, builder.select(backwards, I64(0), reach))
+            outside = builder.or_(outside, builder.icmp_signed("==", length, I64(0)))
+        outside = builder.or_(outside, builder.icmp_signed("<", offset, low))
+        outside = builder.or_(outside, builder.icmp_signed(">", builder.add(offset, size), high))
+        with cgutils.if_unlikely(builder, outside):
+            self.context.call_conv.return_user_exc(builder, IndexError, ("access out of bounds",))
+
+    def vector(self, lanes: int | None) -> Any:
+        return self.element if lanes is None else ir.VectorType(self.element, lanes)
+
+    def read(self, lanes: int | None, shift: Any = None) -> Any:
+        pointer = self.pointer(self.vector(lanes), I64(lanes or 1), shift)
+        return self.builder.load(pointer, align=self.itemsize)
+
+    def write(self, value: Any, lanes: int | None, shift: Any = None) -> None:
+        pointer = self.pointer(self.vector(lanes), I64(lanes or 1), shift)
+        self.builder.store(self.narrow(value), pointer, align=self.itemsize)
+
+    def widen(self, value: Any) -> Any:
+        return widen(self.context, self.builder, self.stored, value)
+
+    def narrow(self, value: Any) -> Any:
+        return narrow(self.context, self.builder, self.stored, value)
+
+    def first_lanes(self, count: Any, lanes: int) -> Any:
+        numbers = ir.Constant(ir.VectorType(I32, lanes), list(range(lanes)))
+        counts = broadcast(self.builder, self.builder.trunc(count, I32), lanes)
+        return self.builder.icmp_signed("<", numbers, counts)
+
+    def gather(self, shifts: Any, run: int) -> Any:
+        """`run` adjacent elements from each of a vector of distances, end to end."""
+        builder = self.builder
+        lanes = shifts.type.count
+        # Plain loads, because gather instructions are no faster on AMD or on patched Intel CPUs.
+        word = self.element if run == 1 else ir.IntType(8 * self.itemsize * run)
+        words = ir.VectorType(word, lanes)(ir.Undefined)
+        for lane in range(lanes):
+            shift = builder.extract_element(shifts, I32(lane))
+            shift = shift if shift.type == I64 else builder.sext(shift, I64)
+            loaded = builder.load(self.pointer(word, I64(run), shift), align=self.itemsize)
+            words = builder.insert_element(words, loaded, I32(lane))
+        return self.widen(builder.bitcast(words, self.vector(lanes * run)))
+
+
+def _loaded_type(array: Any, lanes: int) -> VectorType:
+    return VectorType(value_type(array.dtype), lanes)
+
+
+def _unzip(context: Any, builder: Any, kind: Any, pairs: Any) -> Any:
+    halves = [shuffle(builder, pairs, pairs, range(first, pairs.type.count, 2)) for first in (0, 1)]
+    return context.make_tuple(builder, kind, halves)
+
+
+@operation
+def zero_of(typing: Any, array: Any) -> Any:
+    """Zero, in the type that loads from `array` give."""
+    kind = value_type(array.dtype)
+    return kind(array), lambda context, builder, signature, arguments: context.get_constant(kind, 0)
+
+
+@operation
+def local_array(typing: Any, like: Any, shape: Any) -> Any:
+    """An uninitialised array on the stack, with the type of `like` and a constant shape."""
+    lengths = [length.literal_value for length in shape]
+    kind = types.Array(element_of(like), len(lengths), "C")
+
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        element = context.get_data_type(kind.dtype)
+        itemsize = context.get_abi_sizeof(element)
+        with builder.goto_entry_block():
+            data = builder.alloca(element, math.prod(lengths))
+            data.align = 64
+        strides = [itemsize * math.prod(lengths[axis + 1 :]) for axis in range(len(lengths))]
+        array = context.make_array(kind)(context, builder)
+        populate_array(array, data, [*map(I64, lengths)], [*map(I64, strides)], itemsize, None)
+        return array._getvalue()
+
+    return kind(like, shape), codegen
+
+
+@operation
+def peek(typing: Any, array: Any, at: Any) -> Any:
+    """One element."""
+
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        access = _Access(context, builder, signature.args, arguments)
+        return access.widen(access.read(None))
+
+    return value_type(array.dtype)(array, at), codegen
+
+
+@operation
+def load(typing: Any, array: Any, at: Any, lanes: Any) -> Any:
+    """A vector of adjacent elements."""
+
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        access = _Access(context, builder, signature.args, arguments)
+        return access.widen(access.read(lanes.literal_value))
+
+    return _loaded_type(array, lanes.literal_value)(array, at, lanes), codegen
+
+
+@operation
+def load_first(typing: Any, array: Any, at: Any, count: Any, lanes: Any) -> Any:
+    """A vector of `count` adjacent elements, filled up with zeros."""
+
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        access = _Access(context, builder, signature.args, arguments)
+        kind, items = access.vector(lanes.literal_value), access.int64(arguments[2], count)
+        pointer, mask = access.pointer(kind, items), access.first_lanes(items, kind.count)
+        operands = (pointer, I32(access.itemsize), mask, constant(kind, 0))
+        return access.widen(call_llvm(builder, "masked.load.{}.p0", kind, *operands))
+
+    return _loaded_type(array, lanes.literal_value)(array, at, count, lanes), codegen
+
+
+@operation
+def load_pairs(typing: Any, array: Any, at: Any, lanes: Any) -> Any:
+    """Two vectors: the first and the second elements of adjacent pairs."""
+
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        access = _Access(context, builder, signature.args, arguments)
+        pairs = access.widen(access.read(2 * lanes.literal_value))
+        return _unzip(context, builder, signature.return_type, pairs)
+
+    return types.UniTuple(_loaded_type(array, lanes.literal_value), 2)(array, at, lanes), codegen
+
+
+@operation
+def store(typing: Any, array: Any, at: Any, value: Any) -> Any:
+    """Write a scalar, or a vector to adjacent elements."""
+    lanes = getattr(value, "lanes", None)
+    kind = _loaded_type(array, lanes) if lanes else value_type(array.dtype)
+
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        converted = coerce(context, builder, arguments[2], value, kind)
+        _Access(context, builder, signature.args, arguments).write(converted, lanes)
+
+    return (types.void(array, at, value), codegen) if array.mutable else None
+
+
+@operation
+def store_first(typing: Any, array: Any, at: Any, count: Any, vector: Any) -> Any:
+    """Write a vector's first `count` lanes to adjacent elements."""
+
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        access = _Access(context, builder, signature.args, arguments)
+        items, value = access.int64(arguments[2], count), access.narrow(arguments[3])
+        pointer, mask = access.pointer(value.type, items), access.first_lanes(items, vector.lanes)
+        operands = (value, pointer, I32(access.itemsize), mask)
+        call_llvm(builder, "masked.store.{}.p0", ir.VoidType(), *operands)
+
+    return (types.void(array, at, count, vector), codegen) if array.mutable else None
+
+
+@operation
+def gather(typing: Any, array: Any, at: Any, shifts: Any) -> Any:
+    """The elements that lie a vector of distances, in bytes, from `at`."""
+
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _Access(context, builder, signature.args, arguments).gather(arguments[2], 1)
+
+    return _loaded_type(array, shifts.lanes)(array, at, shifts), codegen
+
+
+@operation
+def gather_pairs(typing: Any, array: Any, at: Any, shifts: Any) -> Any:
+    """Two vectors: what `gather` gives, and the element after each, in half as many loads."""
+
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pairs = _Access(context, builder, signature.args, arguments).gather(arguments[2], 2)
+        return _unzip(context, builder, signature.return_type, pairs)
+
+    return types.UniTuple(_loaded_type(array, shifts.lanes), 2)(array, at, shifts), codegen
+
+
+@operation
+def transpose_tile(
+    typing: Any, source: Any, start: Any, source_step: Any, target: Any, at: Any, target_step: Any
+) -> Any:
+    """Copy a square tile, rows to columns. The steps are the bytes between its rows."""
+    side = TRANSPOSE_SIDE
+    zips = [[lane // 2 + half + side * (lane % 2) for lane in range(side)] for half in (0, side // 2)]
+
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        reader = _Access(context, builder, signature.args, arguments)
+        writer = _Access(context, builder, signature.args[3:], arguments[3:])
+        rows = [
+            reader.widen(reader.read(side, builder.mul(arguments[2], I64(row))))
+            for row in range(side)
+        ]
+        # Each round interleaves row i with row i + side / 2; log2(side) rounds transpose.
+        for _ in range(side.bit_length() - 1):
+            rows = [
+                shuffle(builder, rows[row], rows[row + side // 2], lanes)
+                for row in range(side // 2)
+                for lanes in zips
+            ]
+        for row, vector in enumerate(rows):
+            writer.write(vector, side, builder.mul(arguments[5], I64(row)))
+
+    return types.void(source, start, types.int64, target, at, types.int64), codegen

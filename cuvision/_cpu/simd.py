@@ -1,0 +1,257 @@
+"""Vectors for kernels: LLVM's own, which it splits to fit whatever registers the CPU has.
+
+Vectors take Python's operators. A scalar beside a vector is converted to its type, so
+``vector * 0.5`` stays float32. Nothing is fused or reordered unless a kernel calls `fma`.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+from numba import types
+from numba.extending import lower_builtin, models, register_model, type_callable
+
+from cuvision._cpu.ir import I1, I64, broadcast, call_llvm, operation
+
+Vector: TypeAlias = Any  # what kernels annotate vectors with
+
+
+class VectorType(types.Type):  # type: ignore[misc]
+    def __init__(self, element: Any, lanes: int) -> None:
+        self.element, self.lanes = element, lanes
+        super().__init__(f"Vector({element}, {lanes})")
+
+
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, kind: VectorType) -> None:
+        element = manager.lookup(kind.element).get_value_type()
+        super().__init__(manager, kind, ir.VectorType(element, kind.lanes))
+
+
+register_model(VectorType)(_VectorModel)
+
+
+def element_of(kind: Any) -> Any:
+    return kind.element if isinstance(kind, VectorType) else types.unliteral(kind)
+
+
+def _leading_type(*kinds: Any) -> Any:
+    """The type that operands are converted to: the first vector's, or else the first scalar's."""
+    return next((kind for kind in kinds if isinstance(kind, VectorType)), element_of(kinds[0]))
+
+
+def coerce(context: Any, builder: Any, value: Any, source: Any, target: Any) -> Any:
+    if isinstance(source, VectorType):
+        if source != target:
+            raise TypeError(f"{source} where {target} is needed: use cast")
+        return value
+    scalar = context.cast(builder, value, source, element_of(target))
+    return broadcast(builder, scalar, target.lanes) if isinstance(target, VectorType) else scalar
+
+
+def _lane_by_lane(emit: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap ``emit(builder, is_float, *operands)``, converting the operands to one type."""
+
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = _leading_type(*signature.args)
+        operands = [
+            coerce(context, builder, value, source, kind)
+            for value, source in zip(arguments, signature.args, strict=True)
+        ]
+        return emit(builder, isinstance(element_of(kind), types.Float), *operands)
+
+    return codegen
+
+
+def _define_operator(function: Any, emit: Callable[..., Any], gives_mask: bool = False) -> None:
+    def typer(left: Any, right: Any) -> Any:
+        kind = _leading_type(left, right)
+        if not isinstance(kind, VectorType):
+            return None
+        return VectorType(types.boolean, kind.lanes) if gives_mask else kind
+
+    type_callable(function)(lambda context: typer)
+    for pair in ((VectorType, VectorType), (VectorType, types.Number), (types.Number, VectorType)):
+        lower_builtin(function, *pair)(_lane_by_lane(emit))
+
+
+def _instruction(for_floats: str, for_integers: str) -> Callable[..., Any]:
+    def emit(builder: Any, is_float: bool, left: Any, right: Any) -> Any:
+        return getattr(builder, for_floats if is_float else for_integers)(left, right)
+
+    return emit
+
+
+def _comparison(symbol: str) -> Callable[..., Any]:
+    def emit(builder: Any, is_float: bool, left: Any, right: Any) -> Any:
+        if not is_float:
+            return builder.icmp_signed(symbol, left, right)
+        compare = builder.fcmp_unordered if symbol == "!=" else builder.fcmp_ordered
+        return compare(symbol, left, right)
+
+    return emit
+
+
+for _name, _for_floats, _for_integers in (
+    ("add", "fadd", "add"),
+    ("iadd", "fadd", "add"),
+    ("sub", "fsub", "sub"),
+    ("mul", "fmul", "mul"),
+    ("truediv", "fdiv", ""),
+    ("and_", "", "and_"),
+    ("or_", "", "or_"),
+    ("lshift", "", "shl"),
+):
+    _define_operator(getattr(operator, _name), _instruction(_for_floats, _for_integers))
+for _name, _symbol in dict(lt="<", le="<=", gt=">", ge=">=", eq="==", ne="!=").items():
+    _define_operator(getattr(operator, _name), _comparison(_symbol), gives_mask=True)
+
+
+def _choose(symbol: str) -> Callable[..., Any]:
+    def emit(builder: Any, is_float: bool, left: Any, right: Any) -> Any:
+        return builder.select(_comparison(symbol)(builder, is_float, left, right), left, right)
+
+    return _lane_by_lane(emit)
+
+
+def _llvm_function(name: str) -> Callable[..., Any]:
+    def emit(builder: Any, is_float: bool, *operands: Any) -> Any:
+        return call_llvm(builder, name + ".{}", operands[0].type, *operands)
+
+    return _lane_by_lane(emit)
+
+
+@operation
+def minimum(typing: Any, value: Any, bound: Any) -> Any:
+    """The smaller of the two, and `bound` if either is NaN."""
+    return _leading_type(value, bound)(value, bound), _choose("<")
+
+
+@operation
+def maximum(typing: Any, value: Any, bound: Any) -> Any:
+    """The larger of the two, and `bound` if either is NaN."""
+    return _leading_type(value, bound)(value, bound), _choose(">")
+
+
+@operation
+def fma(typing: Any, left: Any, right: Any, addend: Any) -> Any:
+    """``left * right + addend``, fused where the CPU can."""
+    return _leading_type(left, right, addend)(left, right, addend), _llvm_function("fmuladd")
+
+
+@operation
+def floor(typing: Any, value: Any) -> Any:
+    return value(value), _llvm_function("floor")
+
+
+@operation
+def ceil(typing: Any, value: Any) -> Any:
+    return value(value), _llvm_function("ceil")
+
+
+@operation
+def round_to_even(typing: Any, value: Any) -> Any:
+    return value(value), _llvm_function("rint")
+
+
+@operation
+def magnitude(typing: Any, value: Any) -> Any:
+    return value(value), _llvm_function("fabs")
+
+
+@operation
+def where(typing: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
+    kind = VectorType(element_of(_leading_type(chosen, otherwise)), mask.lanes)
+
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        first, second = (
+            coerce(context, builder, arguments[i], signature.args[i], kind) for i in (1, 2)
+        )
+        return builder.select(arguments[0], first, second)
+
+    return kind(mask, chosen, otherwise), codegen
+
+
+@operation
+def splat(typing: Any, scalar: Any, lanes: Any) -> Any:
+    """A vector with `scalar` in every lane."""
+    kind = VectorType(element_of(scalar), lanes.literal_value)
+
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return coerce(context, builder, arguments[0], scalar, kind)
+
+    return kind(scalar, lanes), codegen
+
+
+@operation
+def lane_numbers(typing: Any, lanes: Any) -> Any:
+    """The int64 vector 0, 1, 2, ..."""
+    count = lanes.literal_value
+
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return ir.Constant(ir.VectorType(I64, count), list(range(count)))
+
+    return VectorType(types.int64, count)(lanes), codegen
+
+
+@operation
+def cast(typing: Any, value: Any, like: Any) -> Any:
+    """`value` with the element type of `like`. A float must be in range to become an integer."""
+    source, target = element_of(value), element_of(like)
+    kind = VectorType(target, value.lanes) if isinstance(value, VectorType) else target
+
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        if not isinstance(value, VectorType) or source == target:
+            return coerce(context, builder, arguments[0], value, kind)
+        grows = target.bitwidth > source.bitwidth
+        convert = {
+            (True, True): builder.fpext if grows else builder.fptrunc,
+            (True, False): builder.fptosi,
+            (False, True): builder.sitofp,
+            (False, False): builder.sext if grows else builder.trunc,
+        }[isinstance(source, types.Float), isinstance(target, types.Float)]
+        return convert(arguments[0], context.get_value_type(kind))
+
+    return kind(value, like), codegen
+
+
+def _reduction(name: str, vector: Any) -> Any:
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        element = arguments[0].type.element
+        function = f"vector.reduce.{name}.{{}}"
+        return call_llvm(builder, function, element, arguments[0], fastmath=("nnan", "nsz"))
+
+    return vector.element(vector), codegen
+
+
+@operation
+def least(typing: Any, vector: Any) -> Any:
+    """The smallest lane of a float vector that holds no NaN."""
+    return _reduction("fmin", vector)
+
+
+@operation
+def greatest(typing: Any, vector: Any) -> Any:
+    """The largest lane of a float vector that holds no NaN."""
+    return _reduction("fmax", vector)
+
+
+@operation
+def mask_bits(typing: Any, mask: Any) -> Any:
+    """A mask as an integer, with lane 0 in its lowest bit."""
+
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.zext(builder.bitcast(arguments[0], ir.IntType(mask.lanes)), I64)
+
+    return types.int64(mask), codegen
+
+
+@operation
+def lowest_bit(typing: Any, bits: Any) -> Any:
+    """The position of the lowest set bit of an int64 that is not 0."""
+
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], I1(1))
+
+    return types.int64(types.int64), codegen

@@ -1,0 +1,132 @@
+"""One small pool of threads for kernels that release the GIL."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, TypeVar
+
+from cuvision._core.checks import check_integer
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+Task = TypeVar("Task")
+
+MAX_THREADS = 1024
+# Costs are rough nanoseconds on one core. Waking a thread takes about 50 us, so it must be given
+# a few times that much.
+_COST_PER_THREAD = 150_000
+# Chunks this long even out a slow thread and let Ctrl-C through, at about 1% in overhead.
+_COST_PER_CHUNK = 500_000
+
+_lock = threading.Lock()
+_thread_count: int | None = None
+_pool: "ThreadPoolExecutor | None" = None
+
+
+def get_num_threads() -> int:
+    """How many threads a call on the CPU may use, the caller's included.
+
+    The default is ``CUVISION_NUM_THREADS`` if that is set, or else the number of CPUs that this
+    process may run on.
+    """
+    global _thread_count
+    if _thread_count is None:
+        _thread_count = _default_thread_count()
+    return _thread_count
+
+
+def set_num_threads(n: int) -> None:
+    """Let each call on the CPU use up to `n` threads. Results are the same for every `n`.
+
+    Examples
+    --------
+    >>> import cuvision
+    >>> before = cuvision.get_num_threads()
+    >>> cuvision.set_num_threads(1)
+    >>> cuvision.get_num_threads()
+    1
+    >>> cuvision.set_num_threads(before)
+    """
+    global _thread_count, _pool
+    count = check_integer("set_num_threads", "n", n, 1, MAX_THREADS)
+    with _lock:
+        if count != _thread_count:
+            # The old pool's threads end once the calls that still use it let go of it.
+            _thread_count, _pool = count, None
+
+
+def _default_thread_count() -> int:
+    setting = os.environ.get("CUVISION_NUM_THREADS", "").strip()
+    if setting:
+        if not setting.isdecimal() or not 1 <= int(setting) <= MAX_THREADS:
+            raise ValueError(
+                f"CUVISION_NUM_THREADS must be an integer from 1 to {MAX_THREADS}, got {setting!r}"
+            )
+        return int(setting)
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def threads_for(cost: float) -> int:
+    """How many threads a job of about `cost` nanoseconds is worth."""
+    if cost < 2 * _COST_PER_THREAD:
+        return 1
+    return min(get_num_threads(), int(cost / _COST_PER_THREAD))
+
+
+def spread(work: Callable[[int, int], None], start: int, stop: int, cost: float) -> None:
+    """Cover a range with calls of ``work(start, stop)``, on as many threads as it is worth."""
+    if cost < 2 * _COST_PER_THREAD:
+        work(start, stop)
+        return
+    threads = threads_for(cost)
+    count = stop - start
+    chunks = min(count, threads * max(2, min(int(cost / _COST_PER_CHUNK / threads), 256)))
+
+    def worker(mine: Iterator[int]) -> None:
+        for chunk in mine:
+            work(start + count * chunk // chunks, start + count * (chunk + 1) // chunks)
+
+    share(worker, range(chunks), threads)
+
+
+def share(worker: Callable[[Iterator[Task]], None], tasks: Sequence[Task], threads: int) -> None:
+    """Run `worker` on the calling thread and on helpers, all drawing from one queue of tasks."""
+    queue = iter(list(tasks))  # a list's iterator hands out each item once, whoever asks
+    helpers: list[Future[None]] = []
+    try:
+        for _ in range(min(threads, len(tasks)) - 1):
+            try:
+                helpers.append(_get_pool().submit(worker, queue))
+            except RuntimeError:  # the interpreter is shutting down, or has no thread to give
+                break
+        worker(queue)
+    finally:
+        for _task in queue:  # after an error, leave the helpers nothing more to start
+            pass
+        for helper in helpers:
+            # A helper still queued behind another caller's job has nothing left to do.
+            if not helper.cancel():
+                helper.result()
+
+
+def _get_pool() -> "ThreadPoolExecutor":
+    from concurrent.futures import ThreadPoolExecutor
+
+    global _pool
+    with _lock:
+        if _pool is None:
+            _pool = ThreadPoolExecutor(max(1, get_num_threads() - 1), "cuvision")
+        return _pool
+
+
+def _forget_pool() -> None:
+    """A forked child has none of its parent's threads, and perhaps a lock that one of them held."""
+    global _pool, _lock
+    _pool, _lock = None, threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_pool)

@@ -1,0 +1,1 @@
+"""The CuPy backend: launch code for the sources in ``raw_kernels``."""
