@@ -49,7 +49,7 @@ def load_channels(images: Array, at: int, count: int, lanes: int, form: int) -> 
         return load(images, at, lanes)
     if form == MASKED:
         return load_first(images, at, count, lanes)
-    return gather(images, at, minimum(lane_numbers(lanes), count - 1) * images.strides[1])
+    return gather(images, at, minimum(lane_numbers(lanes), count - 1) * images.strides[1], 1)
 
 
 @inline

@@ -10,7 +10,7 @@ import numpy as np
 
 from cuvision._core.dtypes import FLOAT32, Array, compute_dtype, is_half
 from cuvision._core.images import flat_planes, result_shape
-from cuvision._core.sampling import NEAREST, Sampling
+from cuvision._core.sampling import Sampling
 from cuvision._cpu.arrays import converted, empty
 from cuvision._cpu.channels import (
     TILE,
@@ -20,23 +20,22 @@ from cuvision._cpu.channels import (
     vector_form,
     write_tile,
 )
-from cuvision._cpu.jit import Input, Output, Scalar, Static, inline, kernel
+from cuvision._cpu.grids import LOCATIONS, PROBE_SPACING, look_ahead, place_tile, prefetch_grid
+from cuvision._cpu.jit import Input, Output, Scalar, Static, kernel
 from cuvision._cpu.memory import (
     gather,
-    gather_pairs,
     load,
-    load_pairs,
     local_array,
     peek,
+    prefetch,
     store,
     store_first,
     zero_of,
 )
-from cuvision._cpu.simd import cast, fma, mask_bits, minimum, splat, where
-from cuvision._cpu.taps import OUTSIDE, place_taps
+from cuvision._cpu.simd import fma, mask_bits, minimum, repeat, splat, unzip, where
+from cuvision._cpu.taps import OUTSIDE
 from cuvision._cpu.threads import spread
 
-LOCATIONS = 16  # to a vector
 _EVERY_LOCATION = (1 << LOCATIONS) - 1
 
 
@@ -79,43 +78,6 @@ def _offset_type(images: Array) -> np.int32 | np.int64:
     return np.int32(0) if reach < 2**30 else np.int64(0)
 
 
-@inline
-def _place_tile(
-    images: Array, grid: Array, sampling: Sampling, tile: int, tables: tuple[Array, Array], taps: int
-) -> tuple[int, int, int]:
-    """Fill `tables` for a tile, counted through the batch. Return its image, start and length."""
-    _, rows, columns, _ = grid.shape
-    image_step, row_step, column_step, axis_step = grid.strides
-    tiles = (rows * columns + TILE - 1) // TILE
-    image = tile // tiles
-    first = (tile - image * tiles) * TILE
-    length = minimum(rows * columns - first, TILE)
-
-    points = local_array(zero_of(images), (2, TILE))
-    is_dense = axis_step == grid.itemsize and column_step == 2 * axis_step
-    if length == TILE and is_dense and (rows == 1 or row_step == columns * column_step):
-        for location in range(0, TILE, LOCATIONS):
-            at = image * image_step + (first + location) * column_step
-            x, y = load_pairs(grid, at, LOCATIONS)
-            store(points, (0, location), y)
-            store(points, (1, location), x)
-    else:
-        row = first // columns
-        column = first - row * columns
-        for location in range((length + LOCATIONS - 1) & -LOCATIONS):
-            store(points, (0, location), peek(grid, (image, row, column, 1)))
-            store(points, (1, location), peek(grid, (image, row, column, 0)))
-            if location + 1 < length:  # the last location fills up its vector
-                row, column = (row + 1, 0) if column + 1 == columns else (row, column + 1)
-
-    for axis in range(2):
-        pixels = (images.shape[2 + axis], images.strides[2 + axis])
-        for location in range(0, length, LOCATIONS):
-            coordinate = load(points, (axis, location), LOCATIONS)
-            place_taps(coordinate, pixels, sampling, tables, (axis, location), taps)
-    return image, first, length
-
-
 @kernel
 def _sample_channels(
     images: Input,
@@ -134,25 +96,32 @@ def _sample_channels(
     zero = zero_of(images)
     offsets = local_array(offset_type, (2, taps, TILE))
     weights = local_array(zero, (2, taps, TILE))
+    probes = local_array(offset_type, (LOCATIONS,))
     results = local_array(zero, (TILE, lanes))
-    channels = images.shape[1]
+    _, channels, _, _ = images.shape
+    image_step, channel_step, _, column_step = images.strides
     for tile in range(start, stop):
-        image, first, length = _place_tile(images, grid, sampling, tile, (offsets, weights), taps)
+        image, first, length = place_tile(images, grid, sampling, tile, (offsets, weights), taps)
+        later = look_ahead(images, grid, image, first, probes)
         for channel in range(0, channels, lanes):
             count = minimum(channels - channel, lanes)
-            source = (image - first_image) * images.strides[0] + channel * images.strides[1]
+            source = (image - first_image) * image_step + channel * channel_step
             for location in range(length):
+                if location % (PROBE_SPACING // 2) == 0:
+                    probe = peek(probes, (location // PROBE_SPACING,))
+                    prefetch(images, source + probe + location % PROBE_SPACING * column_step)
+                    prefetch_grid(grid, later, location)
                 total = splat(zero, lanes)
-                for y in range(taps):
-                    line = peek(offsets, (0, y, location))
-                    across = splat(zero, lanes)
-                    for x in range(taps):
-                        column = peek(offsets, (1, x, location))
+                for x in range(taps):
+                    column = peek(offsets, (1, x, location))
+                    down = splat(zero, lanes)
+                    for y in range(taps):
+                        row = peek(offsets, (0, y, location))
                         pixel = splat(zero, lanes)
-                        if not (line | column) & OUTSIDE:
-                            pixel = load_channels(images, source + line + column, count, lanes, form)
-                        across = fma(pixel, peek(weights, (1, x, location)), across)
-                    total = fma(across, peek(weights, (0, y, location)), total)
+                        if not (row | column) & OUTSIDE:
+                            pixel = load_channels(images, source + row + column, count, lanes, form)
+                        down = fma(pixel, peek(weights, (0, y, location)), down)
+                    total = fma(down, peek(weights, (1, x, location)), total)
                 store(results, (location, 0), total)
             target = image * out.strides[0] + channel * out.strides[1] + first * out.strides[2]
             write_tile(results, (length, count), out, target, lanes)
@@ -170,43 +139,51 @@ def _sample_locations(
     taps: Static,
 ) -> None:
     """Sample tiles [start, stop) into a result whose locations are adjacent."""
-    zero = zero_of(images)
+    zero = splat(zero_of(images), LOCATIONS)
     offsets = local_array(offset_type, (2, taps, TILE))
     weights = local_array(zero, (2, taps, TILE))
+    probes = local_array(offset_type, (LOCATIONS,))
+    image_step, channel_step, row_step, _ = images.strides
     for tile in range(start, stop):
-        image, first, length = _place_tile(images, grid, sampling, tile, (offsets, weights), taps)
-        for location in range(0, length, LOCATIONS):
-            # Away from the edges, each row's taps are adjacent and are read two at a time.
-            leftmost = load(offsets, (1, 0, location), LOCATIONS)
-            regular = leftmost != OUTSIDE
-            for tap in range(taps):
-                columns = load(offsets, (1, tap, location), LOCATIONS)
-                regular = regular & (columns == leftmost + tap * images.itemsize)
-                regular = regular & (load(offsets, (0, tap, location), LOCATIONS) != OUTSIDE)
-            in_pairs = taps != NEAREST and mask_bits(regular) == _EVERY_LOCATION
+        image, first, length = place_tile(images, grid, sampling, tile, (offsets, weights), taps)
+        later = look_ahead(images, grid, image, first, probes)
+        for at in range(0, length, LOCATIONS):
+            prefetch_grid(grid, later, at)
+            prefetch_grid(grid, later, at + PROBE_SPACING)
+            # Away from the edges, taps form a square whose rows are read in one load each.
+            top, left = load(offsets, (0, 0, at), LOCATIONS), load(offsets, (1, 0, at), LOCATIONS)
+            square = ((top | left) & OUTSIDE) == 0
+            for tap in range(1, taps):
+                square &= load(offsets, (0, tap, at), LOCATIONS) == top + tap * row_step
+                square &= load(offsets, (1, tap, at), LOCATIONS) == left + tap * images.itemsize
 
             for channel in range(images.shape[1]):
-                source = image * images.strides[0] + channel * images.strides[1]
-                total = splat(zero, LOCATIONS)
-                for y in range(taps):
-                    lines = load(offsets, (0, y, location), LOCATIONS)
-                    across = splat(zero, LOCATIONS)
-                    if in_pairs:
-                        for x in range(0, taps, 2):
-                            left, right = gather_pairs(images, source + x * images.itemsize, lines + leftmost)
-                            across = fma(left, load(weights, (1, x, location), LOCATIONS), across)
-                            across = fma(right, load(weights, (1, x + 1, location), LOCATIONS), across)
-                    else:
-                        for x in range(taps):
-                            columns = load(offsets, (1, x, location), LOCATIONS)
-                            inside = ((lines | columns) & OUTSIDE) == 0
-                            pixels = splat(zero, LOCATIONS)
-                            if mask_bits(inside):
-                                pixels = gather(images, source, where(inside, lines + columns, 0))
-                            weight = load(weights, (1, x, location), LOCATIONS)
-                            across = fma(where(inside, pixels, 0), weight, across)
-                    total = fma(across, load(weights, (0, y, location), LOCATIONS), total)
-                if length - location >= LOCATIONS:
-                    store(out, (image, channel, first + location), total)
+                source = image * image_step + channel * channel_step
+                prefetch(images, source + peek(probes, (at // PROBE_SPACING,)))
+                prefetch(images, source + peek(probes, (at // PROBE_SPACING + 1,)))
+                prefetch(out, (image, channel, first + at + TILE))
+                total = zero
+                if mask_bits(square) == _EVERY_LOCATION:
+                    runs = repeat(zero, taps)
+                    for y in range(taps):
+                        pixels = gather(images, source + y * row_step, top + left, taps)
+                        runs = fma(pixels, repeat(load(weights, (0, y, at), LOCATIONS), taps), runs)
+                    for x, down in enumerate(unzip(runs, taps)):
+                        total = fma(down, load(weights, (1, x, at), LOCATIONS), total)
                 else:
-                    store_first(out, (image, channel, first + location), length - location, total)
+                    for x in range(taps):
+                        columns = load(offsets, (1, x, at), LOCATIONS)
+                        down = zero
+                        for y in range(taps):
+                            rows = load(offsets, (0, y, at), LOCATIONS)
+                            inside = ((rows | columns) & OUTSIDE) == 0
+                            tapped = zero
+                            if mask_bits(inside):
+                                tapped = gather(images, source, where(inside, rows + columns, 0), 1)
+                            weight = load(weights, (0, y, at), LOCATIONS)
+                            down = fma(where(inside, tapped, 0), weight, down)
+                        total = fma(down, load(weights, (1, x, at), LOCATIONS), total)
+                if length - at >= LOCATIONS:
+                    store(out, (image, channel, first + at), total)
+                else:
+                    store_first(out, (image, channel, first + at), length - at, total)

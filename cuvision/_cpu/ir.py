@@ -40,16 +40,15 @@ def broadcast(builder: Any, scalar: Any, lanes: int) -> Any:
 
 
 def call_llvm(builder: Any, name: str, result: Any, *arguments: Any, **options: Any) -> Any:
-    """Call ``llvm.<name>``. In `name`, ``{}`` stands for the suffix of the first vector type."""
-    kinds = [result, *(argument.type for argument in arguments)]
-    overloaded = next((kind for kind in kinds if isinstance(kind, ir.VectorType)), result)
-    function = cgutils.get_or_insert_function(
-        builder.module, ir.FunctionType(result, kinds[1:]), "llvm." + name.format(_suffix(overloaded))
-    )
+    """Call ``llvm.<name>``. In `name`, ``{}`` stands for the first vector type, or the result's."""
+    kinds = [argument.type for argument in arguments]
+    if "{}" in name:
+        vectors = [kind for kind in (result, *kinds) if isinstance(kind, ir.VectorType)]
+        name = name.format(
+            f"v{vectors[0].count}{vectors[0].element.intrinsic_name}"
+            if vectors
+            else result.intrinsic_name
+        )
+    signature = ir.FunctionType(result, kinds)
+    function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}")
     return builder.call(function, arguments, **options)
-
-
-def _suffix(kind: Any) -> str:
-    if isinstance(kind, ir.VectorType):
-        return f"v{kind.count}{kind.element.intrinsic_name}"
-    return str(kind.intrinsic_name)

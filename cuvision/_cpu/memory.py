@@ -89,28 +89,9 @@ class _Access:
         counts = broadcast(self.builder, self.builder.trunc(count, I32), lanes)
         return self.builder.icmp_signed("<", numbers, counts)
 
-    def gather(self, shifts: Any, run: int) -> Any:
-        """`run` adjacent elements from each of a vector of distances, end to end."""
-        builder = self.builder
-        lanes = shifts.type.count
-        # Plain loads, because gather instructions are no faster on AMD or on patched Intel CPUs.
-        word = self.element if run == 1 else ir.IntType(8 * self.itemsize * run)
-        words = ir.VectorType(word, lanes)(ir.Undefined)
-        for lane in range(lanes):
-            shift = builder.extract_element(shifts, I32(lane))
-            shift = shift if shift.type == I64 else builder.sext(shift, I64)
-            loaded = builder.load(self.pointer(word, I64(run), shift), align=self.itemsize)
-            words = builder.insert_element(words, loaded, I32(lane))
-        return self.widen(builder.bitcast(words, self.vector(lanes * run)))
-
 
 def _loaded_type(array: Any, lanes: int) -> VectorType:
     return VectorType(value_type(array.dtype), lanes)
-
-
-def _unzip(context: Any, builder: Any, kind: Any, pairs: Any) -> Any:
-    halves = [shuffle(builder, pairs, pairs, range(first, pairs.type.count, 2)) for first in (0, 1)]
-    return context.make_tuple(builder, kind, halves)
 
 
 @operation
@@ -177,18 +158,6 @@ def load_first(typing: Any, array: Any, at: Any, count: Any, lanes: Any) -> Any:
 
 
 @operation
-def load_pairs(typing: Any, array: Any, at: Any, lanes: Any) -> Any:
-    """Two vectors: the first and the second elements of adjacent pairs."""
-
-    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        access = _Access(context, builder, signature.args, arguments)
-        pairs = access.widen(access.read(2 * lanes.literal_value))
-        return _unzip(context, builder, signature.return_type, pairs)
-
-    return types.UniTuple(_loaded_type(array, lanes.literal_value), 2)(array, at, lanes), codegen
-
-
-@operation
 def store(typing: Any, array: Any, at: Any, value: Any) -> Any:
     """Write a scalar, or a vector to adjacent elements."""
     lanes = getattr(value, "lanes", None)
@@ -216,24 +185,45 @@ def store_first(typing: Any, array: Any, at: Any, count: Any, vector: Any) -> An
 
 
 @operation
-def gather(typing: Any, array: Any, at: Any, shifts: Any) -> Any:
-    """The elements that lie a vector of distances, in bytes, from `at`."""
+def gather(typing: Any, array: Any, at: Any, shifts: Any, run: Any) -> Any:
+    """`run` adjacent elements from each of a vector of distances in bytes from `at`, end to end."""
+    lanes, length = shifts.lanes, run.literal_value
 
+    # Plain loads: on Zen 4, gather instructions took 40% longer.
     def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _Access(context, builder, signature.args, arguments).gather(arguments[2], 1)
+        access = _Access(context, builder, signature.args, arguments)
+        distances = [builder.extract_element(arguments[2], I32(lane)) for lane in range(lanes)]
+        runs = [access.read(length, access.int64(shift, shifts.element)) for shift in distances]
+        return access.widen(_join(builder, runs, length * access.itemsize))
 
-    return _loaded_type(array, shifts.lanes)(array, at, shifts), codegen
+    return _loaded_type(array, lanes * length)(array, at, shifts, run), codegen
+
+
+def _join(builder: Any, runs: list[Any], run_bytes: int) -> Any:
+    if run_bytes <= 8:  # as single words, short runs are inserted straight from memory
+        word = ir.IntType(8 * run_bytes)
+        words = ir.VectorType(word, len(runs))(ir.Undefined)
+        for lane, run in enumerate(runs):
+            words = builder.insert_element(words, builder.bitcast(run, word), I32(lane))
+        kind = runs[0].type
+        return builder.bitcast(words, ir.VectorType(kind.element, kind.count * len(runs)))
+    while len(runs) > 1:
+        both = range(2 * runs[0].type.count)
+        runs = [shuffle(builder, runs[i], runs[i + 1], both) for i in range(0, len(runs), 2)]
+    return runs[0]
 
 
 @operation
-def gather_pairs(typing: Any, array: Any, at: Any, shifts: Any) -> Any:
-    """Two vectors: what `gather` gives, and the element after each, in half as many loads."""
+def prefetch(typing: Any, array: Any, at: Any) -> Any:
+    """Start bringing a cache line in. This never faults, so `at` may be out of bounds."""
 
     def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pairs = _Access(context, builder, signature.args, arguments).gather(arguments[2], 2)
-        return _unzip(context, builder, signature.return_type, pairs)
+        access = _Access(context, builder, signature.args, arguments)
+        address = builder.gep(access.data, [access.offset])
+        for_reading, keep_close, as_data = I32(0), I32(3), I32(1)
+        call_llvm(builder, "prefetch.p0", ir.VoidType(), address, for_reading, keep_close, as_data)
 
-    return types.UniTuple(_loaded_type(array, shifts.lanes), 2)(array, at, shifts), codegen
+    return types.void(array, at), codegen
 
 
 @operation

@@ -26,6 +26,7 @@ from cuvision._cpu.simd import (
     minimum,
     splat,
 )
+from cuvision._cpu.sorting import INDEX_MASK
 
 FAN_BITS = 4
 FAN = 1 << FAN_BITS
@@ -69,7 +70,7 @@ def _suppress(boxes: Array, order: Array, rule: Suppression) -> Array:
 @kernel
 def _gather_corners(boxes: Input, order: DenseInput, box_format: int, corners: DenseOutput) -> None:
     for position in range(len(order)):
-        x1, y1, x2, y2 = read_corners(boxes, peek(order, (position,)), box_format)
+        x1, y1, x2, y2 = read_corners(boxes, peek(order, (position,)) & INDEX_MASK, box_format)
         store(corners, (position, X1), x1)
         store(corners, (position, Y1), y1)
         store(corners, (position, X2), x2)
@@ -135,7 +136,7 @@ def _sweep(
         if not peek(alive, (home,)) >> lane & 1:
             continue
         store(alive, (home,), peek(alive, (home,)) ^ 1 << lane)
-        store(slots, (kept,), peek(order, (position,)))
+        store(slots, (kept,), peek(order, (position,)) & INDEX_MASK)
         kept += 1
         if kept == rule.limit:
             break

@@ -7,53 +7,45 @@ from numba import types
 
 from cuvision._core.dtypes import INDEX, Array, ranking_dtype
 from cuvision._cpu.arrays import converted
-from cuvision._cpu.ir import I64, operation
+from cuvision._cpu.ir import I32, I64, operation
 from cuvision._cpu.jit import DenseOutput, Input, kernel
 from cuvision._cpu.memory import peek, store
+from cuvision._cpu.sorting import INDEX_BITS, INDEX_MASK, sort_entries
 
 
 def rank(scores: Array) -> Array:
-    """The indices of `scores`, best first."""
+    """Entries of `sort_entries` whose indices are those of `scores`, best first."""
     scores = converted(scores, ranking_dtype(scores.dtype))
-    count = len(scores)
-    # With the index in a key's low bits, NumPy's vectorised sort does the job of a stable
-    # argsort several times faster.
-    index_mask = (1 << count.bit_length()) - 1
-    order = np.empty(count, INDEX)
-    _pack_keys(scores, index_mask, order)
-    order.sort()
-    order &= index_mask
-    if scores.itemsize == 8:
-        # The index displaced the low bits of these scores. What they decide is all but sorted,
-        # which a stable sort finishes in one pass.
-        keys = np.empty(count, INDEX)
-        _pack_keys(scores[order], 0, keys)
-        order = order[keys.argsort(kind="stable")]
-    return order
+    entries = np.arange(len(scores), dtype=INDEX)
+    for shift in (0, 32) if scores.itemsize == 8 else (32,):
+        _set_keys(scores, shift, entries)
+        entries = sort_entries(entries, 32)
+    return entries
 
 
 @kernel
-def _pack_keys(scores: Input, index_mask: int, keys: DenseOutput) -> None:
-    for index in range(len(scores)):
-        key = _falling_key(peek(scores, (index,)))
-        store(keys, (index,), (key & ~index_mask) | (index & index_mask))
+def _set_keys(scores: Input, shift: int, entries: DenseOutput) -> None:
+    for position in range(len(entries)):
+        index = peek(entries, (position,)) & INDEX_MASK
+        key = _falling_key(peek(scores, (index,))) >> shift & 0xFFFF_FFFF
+        store(entries, (position,), key << INDEX_BITS | index)
 
 
 @operation
 def _falling_key(typing: Any, score: Any) -> Any:
-    """An int64 that rises as `score` falls. A float32 fills only its upper half."""
+    """64 bits that, read as unsigned, rise as `score` falls. A float32 fills the upper half."""
 
     def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         (value,) = arguments
-        if score == types.int64:
-            return builder.not_(value)
-        if score == types.uint64:
-            return builder.xor(value, I64(2**63 - 1))
-        bits = builder.bitcast(value, context.get_value_type(types.Integer.from_bitwidth(score.bitwidth)))
-        if bits.type != I64:
-            bits = builder.shl(builder.zext(bits, I64), I64(32))
-        size = builder.and_(bits, I64(2**63 - 1))
-        key = builder.select(builder.icmp_signed("<", bits, I64(0)), size, builder.neg(size))
-        return builder.select(builder.fcmp_unordered("uno", value, value), I64(-(2**63)), key)
+        sign, rest = I64(-(2**63)), I64(2**63 - 1)
+        if isinstance(score, types.Integer):
+            return builder.xor(value, rest) if score.signed else builder.not_(value)
+        if score == types.float32:
+            bits = builder.shl(builder.zext(builder.bitcast(value, I32), I64), I64(32))
+        else:
+            bits = builder.bitcast(value, I64)
+        # Counting out from the middle, either way, gives -0 and 0 one key.
+        key = builder.select(builder.icmp_signed("<", bits, I64(0)), bits, builder.sub(sign, bits))
+        return builder.select(builder.fcmp_unordered("uno", value, value), I64(0), key)
 
     return types.int64(score), codegen

@@ -12,7 +12,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from cuvision._cpu.ir import I1, I64, broadcast, call_llvm, operation
+from cuvision._cpu.ir import I1, I64, broadcast, call_llvm, operation, shuffle
 
 Vector: TypeAlias = Any  # what kernels annotate vectors with
 
@@ -100,6 +100,7 @@ for _name, _for_floats, _for_integers in (
     ("mul", "fmul", "mul"),
     ("truediv", "fdiv", ""),
     ("and_", "", "and_"),
+    ("iand", "", "and_"),
     ("or_", "", "or_"),
     ("lshift", "", "shl"),
 ):
@@ -193,6 +194,31 @@ def lane_numbers(typing: Any, lanes: Any) -> Any:
         return ir.Constant(ir.VectorType(I64, count), list(range(count)))
 
     return VectorType(types.int64, count)(lanes), codegen
+
+
+@operation
+def repeat(typing: Any, vector: Any, times: Any) -> Any:
+    """A longer vector, in which each lane stands `times` times in a row."""
+    picks = [lane for lane in range(vector.lanes) for _ in range(times.literal_value)]
+
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return shuffle(builder, arguments[0], arguments[0], picks)
+
+    return VectorType(vector.element, len(picks))(vector, times), codegen
+
+
+@operation
+def unzip(typing: Any, vector: Any, ways: Any) -> Any:
+    """A tuple of shorter vectors, to which the lanes are dealt in turn."""
+    count = ways.literal_value
+    kind = types.UniTuple(VectorType(vector.element, vector.lanes // count), count)
+
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        picks = [range(first, vector.lanes, count) for first in range(count)]
+        hands = [shuffle(builder, arguments[0], arguments[0], lanes) for lanes in picks]
+        return context.make_tuple(builder, kind, hands)
+
+    return kind(vector, ways), codegen
 
 
 @operation

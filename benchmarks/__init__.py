@@ -1,0 +1,1 @@
+"""cuvision beside its peers. Run ``python -m benchmarks --help``."""

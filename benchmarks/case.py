@@ -1,0 +1,48 @@
+"""What one row of the benchmark is."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Case:
+    """One piece of work, which cuvision and torch do from the same arguments."""
+
+    ours: Callable[..., Any]
+    torch: Callable[..., Any]
+    # The arrays of a call, in NCHW float32. Calls take these variants in turn.
+    variants: list[tuple[Any, ...]]
+    # For each other peer, what turns a variant into a call with its arrays already prepared.
+    peers: dict[str, Callable[..., Callable[[], Any]]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Row:
+    label: str
+    # Takes how many times larger the batch is, and whether to set up the CPU-only peers.
+    build: Callable[[int, bool], Case]
+    torch_target: float | None = None
+    peer_target: float | None = None
+    gpu_target: float | None = None
+    # How the first array is held on the CPU. A GPU runs the plain rows in every form.
+    dtype: str = "float32"
+    channels_last: bool = False
+
+
+def agrees(result: Any, expected: Any, tolerance: float) -> bool:
+    result, expected = np.asarray(result), np.asarray(expected)
+    if expected.dtype.kind == "i":
+        return bool(np.array_equal(result, expected))
+    if result.shape != expected.shape:
+        return False
+    # Nearest sampling may take the other pixel where a coordinate is within rounding of a tie.
+    wrong = ~(np.abs(result.astype(np.float32) - expected) <= tolerance)
+    return bool(wrong.mean() < 1e-3)
+
+
+def tolerance_for(dtype: str) -> float:
+    """For data in [0, 1]. A float32 coordinate near 2,000 px is itself only good to 1e-4."""
+    return 1e-3 if dtype == "float32" else 4e-3

@@ -1,0 +1,80 @@
+"""The table of speeds on the CPU."""
+
+import functools
+import platform
+from collections.abc import Callable
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+
+import cuvision
+from benchmarks.case import Case, Row, agrees, tolerance_for
+from benchmarks.timing import Calls, format_seconds, print_header, print_row, race
+
+_PEERS = ("torch", "ONNX Runtime", "OpenVINO", "OpenCV")
+_PACKAGES = ("numpy", "numba", "torch", "torchvision", "onnxruntime", "openvino")
+
+
+def run(rows: list[Row], rounds: int) -> None:
+    threads = cuvision.get_num_threads()
+    torch.set_num_threads(threads)
+    cv2.setNumThreads(threads)
+    versions = ", ".join(f"{name} {version(name)}" for name in _PACKAGES)
+    print(f"\n{_processor()}, {threads} threads; {versions}, OpenCV {cv2.__version__}")
+    print_header("Work", "cuvision", *_PEERS, "× torch", "× fastest peer")
+    for row in rows:
+        times = race(_contestants(row, row.build(1, True)), rounds)
+        ours = times.pop("cuvision")
+        print_row(
+            row.label,
+            format_seconds(ours),
+            *(format_seconds(times[name]) if name in times else "" for name in _PEERS),
+            format_ratio(times["torch"] / ours, row.torch_target),
+            format_ratio(min(times.values()) / ours, row.peer_target),
+        )
+
+
+def format_ratio(ratio: float, target: float | None) -> str:
+    text = f"{ratio:.0f}" if ratio >= 20 else f"{ratio:.1f}"
+    return text if target is None else f"{text} ({'≥' if ratio >= target else 'MISSES'} {target:g})"
+
+
+def _contestants(row: Row, case: Case) -> dict[str, Calls]:
+    """Each library's calls, once its result is seen to agree with torch's in float32."""
+    ours, theirs = [], []
+    for data, other in case.variants:
+        data = data.astype(row.dtype)
+        if row.channels_last:
+            data = np.ascontiguousarray(data.transpose(0, 2, 3, 1))
+            ours.append(functools.partial(_channels_last, case.ours, data, other))
+            data = data.transpose(0, 3, 1, 2)
+        else:
+            ours.append(functools.partial(case.ours, data, other))
+        tensors = (torch.from_numpy(data), torch.from_numpy(other.astype(row.dtype)))
+        theirs.append(functools.partial(case.torch, *tensors))
+    checked: dict[str, Calls] = {"cuvision": ours}
+    if row.dtype == "float32" and not row.channels_last:  # all that the other peers take
+        for name, prepare in case.peers.items():
+            checked[name] = [prepare(*variant) for variant in case.variants]
+    expected = case.torch(*map(torch.from_numpy, case.variants[0])).numpy()
+    for name, calls in checked.items():
+        if not agrees(calls[0](), expected, tolerance_for(row.dtype)):
+            raise SystemExit(f"{row.label}: {name} and torch disagree")
+    return {**checked, "torch": theirs}
+
+
+def _channels_last(op: Callable[..., Any], data: Any, other: Any) -> Any:
+    return op(data, other, layout="NHWC").transpose(0, 3, 1, 2)
+
+
+def _processor() -> str:
+    from llvmlite.binding import get_host_cpu_name
+
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    names = [line.partition(": ")[2] for line in lines if line.startswith("model name")]
+    return f"{names[0] if names else platform.processor()} ({get_host_cpu_name()})"

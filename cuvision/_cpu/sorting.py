@@ -1,0 +1,54 @@
+"""A stable radix sort of indices that carry their keys.
+
+NumPy's vectorised sort took four times as long on Zen 4, and would also sort the index bits.
+"""
+
+import numpy as np
+
+from cuvision._core.dtypes import Array
+from cuvision._cpu.jit import DenseOutput, kernel
+from cuvision._cpu.memory import local_array, peek, store
+
+# An entry is an int64: a key of up to 32 bits, above an index.
+INDEX_BITS = 31
+INDEX_MASK = 2**INDEX_BITS - 1
+
+_WIDE_DIGIT = 11  # bits; its counters still fit the first-level cache
+_COUNTERS = 2**_WIDE_DIGIT
+
+
+def sort_entries(entries: Array, key_bits: int) -> Array:
+    """`entries`, which this overwrites, by rising key."""
+    count = len(entries)
+    # A pass costs its counters as well as its entries, so short arrays take narrow digits.
+    digit_bits = _WIDE_DIGIT if count > 2000 else 8 if count > 40 else 4
+    passes = -(-key_bits // digit_bits)
+    spare = np.empty_like(entries)
+    _sort_digits(entries, spare, digit_bits, passes)
+    return spare if passes % 2 else entries
+
+
+@kernel
+def _sort_digits(source: DenseOutput, target: DenseOutput, digit_bits: int, passes: int) -> None:
+    """Each pass moves the entries to the other array, in the order of one more digit."""
+    places = local_array(np.int32(0), (_COUNTERS,))
+    mask = (1 << digit_bits) - 1
+    for done in range(passes):
+        shift = INDEX_BITS + done * digit_bits
+        for digit in range(mask + 1):
+            store(places, (digit,), 0)
+        for position in range(len(source)):
+            at = (peek(source, (position,)) >> shift & mask,)
+            store(places, at, peek(places, at) + 1)
+        total = 0
+        for digit in range(mask + 1):
+            count = peek(places, (digit,))
+            store(places, (digit,), total)
+            total += count
+        for position in range(len(source)):
+            entry = peek(source, (position,))
+            at = (entry >> shift & mask,)
+            place = peek(places, at)
+            store(places, at, place + 1)
+            store(target, (place,), entry)
+        source, target = target, source
