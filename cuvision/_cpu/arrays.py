@@ -6,7 +6,7 @@ import numpy as np
 
 from cuvision._core.dtypes import Array, DType
 
-_CACHE_LINE = 64
+CACHE_LINE = 64
 _WORTH_ALIGNING = 32 * 1024  # bytes; below this, finding the address costs more than it saves
 
 
@@ -15,8 +15,8 @@ def empty(shape: tuple[int, ...], dtype: DType) -> Array:
     size = math.prod(shape) * dtype.itemsize
     if size < _WORTH_ALIGNING:
         return np.empty(shape, dtype)
-    memory = np.empty(size + _CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _CACHE_LINE)
+    memory = np.empty(size + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % CACHE_LINE)
 
 
 def converted(array: Array, dtype: DType) -> Array:

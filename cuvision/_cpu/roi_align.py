@@ -7,7 +7,7 @@ import numpy as np
 from cuvision._core.dtypes import INDEX, Array, compute_dtype
 from cuvision._core.images import flat_planes, result_shape
 from cuvision._core.regions import PADDING_IMAGE, Bins, Regions
-from cuvision._cpu.arrays import empty
+from cuvision._cpu.arrays import CACHE_LINE, empty
 from cuvision._cpu.channels import (
     TILE,
     is_worth_regrouping,
@@ -17,10 +17,12 @@ from cuvision._cpu.channels import (
     write_tile,
 )
 from cuvision._cpu.jit import DenseInput, DenseOutput, Input, Output, Static, kernel
-from cuvision._cpu.memory import local_array, peek, store, zero_of
+from cuvision._cpu.memory import local_array, peek, prefetch, store, zero_of
 from cuvision._cpu.regions import place_axis_taps, region_table, tap_capacity
-from cuvision._cpu.simd import cast, fma, minimum, splat
+from cuvision._cpu.simd import cast, fma, maximum, minimum, splat
 from cuvision._cpu.threads import spread
+
+_BAND_ROWS = 32
 
 
 def roi_align(images: Array, regions: Regions, bins: Bins, channels_last: bool) -> Array:
@@ -37,36 +39,42 @@ def roi_align(images: Array, regions: Regions, bins: Bins, channels_last: bool) 
     out = flat_planes(result, channels_last)
     capacity = tap_capacity(bins, height, width)
 
-    def pool(order: Array, slab: Array, first_image: int, chosen: slice, *span: int) -> None:
+    places = np.empty(count, INDEX)
+    reads = _survey(table, bins, height, width, places)
+    # Proposals crowd around objects. Taken in this order, they find their pixels in the cache.
+    order = places.argsort()
+
+    def pool(slab: Array, first_image: int, chosen: slice, start: int, stop: int) -> None:
         starts = np.empty((2, max(bins.rows, bins.columns) + 1), INDEX)
         offsets, weights = np.empty((2, capacity), INDEX), np.empty((2, capacity), real)
         _pool_regions(
-            slab, first_image, table, order[span[0] : span[1]], bins,
+            slab, first_image, table, order[start:stop], bins,
             starts, offsets, weights, out[:, chosen], *vector_form(slab),
         )  # fmt: skip
 
-    reads = _estimate_reads(table, bins, height, width)
-    cost = reads * (0.1 * channels + 1)
+    cost = reads * (0.15 * channels + 2)
     if is_worth_regrouping(images, reads / (batch * height * width)):
-        order = table[:, 0].argsort(kind="stable")
-        first_regions = table[order, 0].searchsorted(np.arange(batch + 1)).tolist()
-        first_regions[0] = 0  # padding regions go with the first image
-        run_regrouped(images, first_regions, cost, functools.partial(pool, order))
+        first_regions = places[order].searchsorted(np.arange(batch + 1) << 32).tolist()
+        run_regrouped(images, first_regions, cost, pool)
     else:
-        spread(functools.partial(pool, np.arange(count), images, 0, slice(None)), 0, count, cost)
+        spread(functools.partial(pool, images, 0, slice(None)), 0, count, cost)
     return result
 
 
 @kernel
-def _estimate_reads(table: Input, bins: Bins, height: int, width: int) -> float:
-    """About how many pixels the regions read in each channel."""
+def _survey(table: Input, bins: Bins, height: int, width: int, places: DenseOutput) -> float:
+    """Key each region by image, band and column. Return about how many pixels they all read."""
     reads = 0.0
     for region in range(len(table)):
-        rows = abs(peek(table, (region, 4)) - peek(table, (region, 2))) * bins.scale
-        columns = abs(peek(table, (region, 3)) - peek(table, (region, 1))) * bins.scale
-        rows = minimum(rows, 2 * bins.samples * bins.rows if bins.samples else height)
-        columns = minimum(columns, 2 * bins.samples * bins.columns if bins.samples else width)
+        x1, y1 = peek(table, (region, 1)) * bins.scale, peek(table, (region, 2)) * bins.scale
+        x2, y2 = peek(table, (region, 3)) * bins.scale, peek(table, (region, 4)) * bins.scale
+        rows = minimum(abs(y2 - y1), 2 * bins.samples * bins.rows if bins.samples else height)
+        columns = minimum(abs(x2 - x1), 2 * bins.samples * bins.columns if bins.samples else width)
         reads += (rows + bins.rows) * (columns + bins.columns)
+        image = int(maximum(peek(table, (region, 0)), 0))  # padding goes with the first image
+        band = int(minimum(maximum((y1 + y2) / (2 * _BAND_ROWS), 0), 0xFFFF))
+        column = int(minimum(maximum((x1 + x2) / 2, 0), 0xFFFF))
+        store(places, (region,), image << 32 | band << 16 | column)
     return reads
 
 
@@ -88,6 +96,9 @@ def _pool_regions(
     zero = zero_of(images)
     tile = local_array(zero, (TILE, lanes))
     channels = images.shape[1]
+    # Results are written in bursts, so their lines are fetched while the bins are summed.
+    block_bytes = lanes * out.itemsize
+    upcoming_step = maximum(out.strides[2], block_bytes)
     for region in chosen:
         image = int(peek(table, (region, 0)))
         # What bins start from: zero, or NaN if a corner is not finite. Such regions read nothing.
@@ -107,9 +118,12 @@ def _pool_regions(
             count = minimum(channels - channel, lanes)
             source = (image - first_image) * images.strides[0] + channel * images.strides[1]
             target = region * out.strides[0] + channel * out.strides[1]
-            filled = 0
+            filled, upcoming = 0, target
             for row in range(bins.rows):
                 for column in range(bins.columns):
+                    for byte in range(0, block_bytes, CACHE_LINE):
+                        prefetch(out, upcoming + byte)
+                    upcoming += upcoming_step
                     total = splat(base, lanes)
                     for y in range(peek(starts, (0, row)), peek(starts, (0, row + 1))):
                         line = source + peek(offsets, (0, y))

@@ -1,0 +1,52 @@
+"""Compiling and launching kernels."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import cupy
+
+from cuvision._core.dtypes import Array, DType
+from cuvision._gpu.parameters import Declarations
+from cuvision._gpu.sources import compiler_flags, read_source
+
+MOST_BLOCKS_YZ = 65_535
+# ROCm counts a launch's threads along x in 32 bits. This allows for blocks of 256.
+MOST_BLOCKS_X = 2**24 - 1
+
+
+@functools.cache
+def load_kernel(source: str, name: str, **options: str | int) -> Callable[..., None]:
+    """``launch(grid, block, *arguments)`` for one variant of a kernel in ``<source>.cu``.
+
+    It runs on the current device and stream, so call it inside ``with array.device``.
+    """
+    code = read_source(source)
+    kernel = cupy.RawKernel(code, name, compiler_flags(options, cupy.cuda.runtime.is_hip))
+    converters = Declarations(code, options).converters(name)
+
+    def launch(grid: tuple[int, ...], block: tuple[int, ...], *arguments: Any) -> None:
+        assert all(grid), "CuPy would run an empty grid as one block"
+        typed = [convert(value) for convert, value in zip(converters, arguments, strict=True)]
+        kernel(grid, block, tuple(typed))
+
+    return launch
+
+
+@functools.cache
+def type_name(dtype: DType) -> str:
+    """What the sources call a dtype."""
+    return str(dtype.name)
+
+
+def steps_of(array: Array) -> list[int]:
+    """Strides in elements, and 0 along an axis of length 1, whose stride may be anything."""
+    size = array.itemsize
+    return [
+        stride // size if length > 1 else 0
+        for length, stride in zip(array.shape, array.strides, strict=True)
+    ]
+
+
+def blocks_for(count: int, per_block: int) -> int:
+    return -(-count // per_block)

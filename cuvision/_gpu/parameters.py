@@ -1,0 +1,76 @@
+"""The types of a kernel's parameters, read from its source.
+
+CuPy checks no types at a launch: a Python 0.5 reaches a ``float`` parameter as 0.0. So the source
+is the one place that states them, and each argument is converted to what it says.
+"""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from cuvision._core.dtypes import Array, DType
+from cuvision._gpu.sources import Options
+
+_DTYPES = {"int": "int32", "float": "float32", "double": "float64"}
+_STORED = {"int32", "uint32", "int64", "uint64", "float16", "bfloat16", "float32", "float64"}
+
+
+class Declarations:
+    """The aliases, constants and plain structs of one variant of a source."""
+
+    def __init__(self, source: str, options: Options) -> None:
+        self._source = re.sub(r"//.*", "", source)
+        self._aliases = dict(re.findall(r"^using (\w+) = (.+);", self._source, re.MULTILINE))
+        self._aliases |= dict(re.findall(r"^constexpr int (\w+) = (\d+);", source, re.MULTILINE))
+        self._aliases |= {name: str(value) for name, value in options.items()}
+
+    def converters(self, kernel: str) -> list[Callable[[Any], Any]]:
+        """For each of a kernel's parameters, a function that makes an argument fit it."""
+        (parameters,) = re.findall(rf"__launch_bounds__\(.*?\)\s+{kernel}\(([^)]*)\)", self._source)
+        converters = []
+        for parameter in parameters.split(","):
+            kind, *_, name = (word for word in re.findall(r"\w+", parameter) if word != "const")
+            kind = self._resolve(kind)
+            if "*" in parameter:
+                converters.append(_pointer_to(kind, f"{kernel}: {name}"))
+            elif kind in _STORED:
+                converters.append(np.dtype(kind).type)
+            else:
+                converters.append(_record_of(self._struct(kind)))
+        return converters
+
+    def _resolve(self, name: str) -> str:
+        if widened := re.fullmatch(r"widened<(\w+)>", name):
+            return "float64" if self._resolve(widened[1]) == "float64" else "float32"
+        if name not in _STORED and name in self._aliases:
+            return self._resolve(self._aliases[name])
+        return _DTYPES.get(name, name)
+
+    def _struct(self, name: str) -> DType:
+        (body,) = re.findall(rf"^struct {name} {{([^}}]*)}};", self._source, re.MULTILINE)
+        fields: list[Any] = []
+        for kind, members in re.findall(r"(\w+) ([^;]+);", body):
+            for member, length in re.findall(r"(\w+)(?:\[(\w+)\])?", members):
+                shape = (int(self._resolve(length)),) if length else ()
+                fields.append((member, self._resolve(kind), shape))
+        return np.dtype(fields, align=True)
+
+
+def _pointer_to(kind: str, where: str) -> Callable[[Array], Array]:
+    dtype = np.dtype(kind)
+
+    def check(array: Array) -> Array:
+        assert array.dtype == dtype, f"{where} must point to {dtype}, got {array.dtype}"
+        return array
+
+    return check
+
+
+def _record_of(dtype: DType) -> Callable[[Any], Array]:
+    def pack(record: Any) -> Array:
+        assert record._fields == dtype.names, f"expected {dtype.names}, got {record._fields}"
+        return np.array(tuple(record), dtype)  # CuPy passes a host array of one element by value
+
+    return pack

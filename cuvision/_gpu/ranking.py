@@ -1,0 +1,29 @@
+"""Launches ``ranking.cu``."""
+
+import cupy
+
+from cuvision._core.dtypes import INDEX, Array, ranking_dtype
+from cuvision._gpu.loader import blocks_for, load_kernel, steps_of, type_name
+from cuvision._gpu.sources import constant
+
+# Counting is quadratic, but it is one launch with no workspace where a library sort is several.
+MOST_TO_COUNT = 8192
+
+_THREADS = constant("ranking", "THREADS")
+_SCORES_PER_BLOCK = constant("ranking", "SCORES_PER_BLOCK")
+
+
+def rank(scores: Array) -> Array:
+    """The indices of `scores`, best first."""
+    scores = scores.astype(ranking_dtype(scores.dtype), copy=False)
+    count, (step,) = len(scores), steps_of(scores)
+    options = {"SCORE": type_name(scores.dtype), "KEY": "uint64" if scores.itemsize == 8 else "uint32"}
+    if count <= MOST_TO_COUNT:
+        order = cupy.empty(count, INDEX)
+        launch = load_kernel("ranking", "rank_by_counting", **options)
+        launch((blocks_for(count, _SCORES_PER_BLOCK),), (_THREADS,), scores, step, count, order)
+        return order
+    keys = cupy.empty(count, options["KEY"])
+    launch = load_kernel("ranking", "write_keys", **options)
+    launch((blocks_for(count, _THREADS),), (_THREADS,), scores, step, count, keys)
+    return cupy.argsort(keys)  # which is stable

@@ -1,0 +1,59 @@
+"""The launch side of ``regions.cuh``: boxes in any of their forms, with no copy from the host."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+import cupy
+
+from cuvision._core.dtypes import Array, DType, is_float
+from cuvision._core.regions import Regions, count_regions
+from cuvision._gpu.loader import blocks_for, load_kernel, steps_of, type_name
+from cuvision._gpu.sources import constant
+
+_THREADS = 256
+
+
+class Boxes(NamedTuple):
+    image_step: int
+    box_step: int
+    column_step: int
+    per_image: int
+
+
+class Sources(NamedTuple):
+    address: tuple[int, ...]
+    box_step: tuple[int, ...]
+    column_step: tuple[int, ...]
+    length: tuple[int, ...]
+    image: tuple[int, ...]
+    first_row: tuple[int, ...]
+
+
+def describe_regions(regions: Regions, real: DType) -> tuple[Array, Boxes]:
+    """One array of the compute type, and how a kernel finds each region in it."""
+    boxes = _join(regions, real) if isinstance(regions, list) else regions.astype(real, copy=False)
+    *image_step, box_step, column_step = steps_of(boxes)
+    if image_step:
+        return boxes, Boxes(image_step[0], box_step, column_step, boxes.shape[1])
+    return boxes, Boxes(0, box_step, column_step, 0)
+
+
+def _join(per_image: list[Array], real: DType) -> Array:
+    table = cupy.empty((count_regions(per_image), 5), real)
+    per_image = [boxes if is_float(boxes.dtype) else boxes.astype(real) for boxes in per_image]
+    by_dtype = defaultdict(list)
+    first_row = 0
+    for image, boxes in enumerate(per_image):
+        if length := len(boxes):
+            by_dtype[boxes.dtype].append((boxes.data.ptr, *steps_of(boxes), length, image, first_row))
+            first_row += length
+    most = constant("join_boxes", "MOST_SOURCES")
+    for dtype, entries in by_dtype.items():
+        launch = load_kernel("join_boxes", "join_boxes", BOX=type_name(dtype), REAL=type_name(real))
+        for start in range(0, len(entries), most):
+            group = entries[start : start + most]
+            unused = (0,) * (most - len(group))
+            sources = Sources(*(column + unused for column in zip(*group, strict=True)))
+            grid = (blocks_for(max(sources.length), _THREADS), len(group))
+            launch(grid, (_THREADS,), sources, table)
+    return table

@@ -1,0 +1,30 @@
+// Joins one [L, 4] array of boxes per image into [K, 5], with the image index first.
+//
+// Options:
+//   BOX   the boxes' storage type
+//   REAL  the result's
+#include "numbers.cuh"
+
+using box_t = BOX;
+using real = REAL;
+
+constexpr int MOST_SOURCES = 64;
+
+// Passed by value, because copying a table to the device would break graph capture.
+struct Sources {
+  uint64 address[MOST_SOURCES];
+  int64 box_step[MOST_SOURCES], column_step[MOST_SOURCES];
+  int length[MOST_SOURCES], image[MOST_SOURCES], first_row[MOST_SOURCES];
+};
+
+// A thread owns one box of the source that blockIdx.y names.
+extern "C" __global__ void __launch_bounds__(256) join_boxes(Sources sources, real* __restrict__ table) {
+  const int source = blockIdx.y;
+  const int64 box = int64(blockIdx.x) * blockDim.x + threadIdx.x;
+  if (box >= sources.length[source]) return;
+  const box_t* corners = reinterpret_cast<const box_t*>(sources.address[source]) + box * sources.box_step[source];
+  real* row = table + (sources.first_row[source] + box) * 5;
+  row[0] = real(sources.image[source]);
+#pragma unroll
+  for (int column = 0; column < 4; ++column) row[1 + column] = real(widen(corners[column * sources.column_step[source]]));
+}

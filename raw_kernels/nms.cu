@@ -1,0 +1,124 @@
+// NMS over ranked boxes, a chunk of candidates at a time. The options are those of boxes.cuh.
+//
+// For each chunk the whole GPU finds the overlaps, and then one block settles which candidates
+// stay. Boxes of earlier chunks are compared only if they were kept, so the workspace is one
+// chunk's bit matrix whatever their number. The kept indices collect at the front of `order`.
+#include "boxes.cuh"
+
+constexpr int CANDIDATES = 256;  // for each block of find_overlaps
+constexpr int RIVALS = 128;      // that such a block holds at a time
+constexpr int ROUND = 512;       // candidates settled together; each keeps 16 words in registers
+constexpr int CHUNK = 4096;
+
+struct Chunk {
+  int first, length;  // positions in `order`
+  int pitch;          // words in a row of `overlaps`
+  int limit;          // on the kept boxes of all the chunks
+};
+
+// A thread owns one candidate (blockIdx.x), and a block one tile of rivals at a time (blockIdx.y).
+// The first tiles are the chunk's own: bit r of overlaps[w][c] says that rival 32 w + r ranks above
+// candidate c and overlaps it. The other blocks share out the kept boxes, and mark `struck`.
+extern "C" __global__ void __launch_bounds__(CANDIDATES)
+find_overlaps(const box_t* __restrict__ boxes, BoxLayout layout, const int64* __restrict__ order, Chunk chunk,
+              int metric, real threshold, const int* __restrict__ kept_count, uint32* __restrict__ overlaps,
+              uint32* __restrict__ struck) {
+  __shared__ Box rivals[RIVALS];
+
+  const int thread = threadIdx.x, tile = blockIdx.y;
+  const int candidate = int(blockIdx.x) * CANDIDATES + thread;
+  const int own_tiles = (chunk.length + RIVALS - 1) / RIVALS;
+  const int kept = chunk.first ? *kept_count : 0;
+  const bool ranks_below = tile < own_tiles && tile * RIVALS >= candidate - thread + CANDIDATES;
+  if (kept >= chunk.limit || ranks_below) return;
+
+  const auto ranked_box = [&](int64 position, int64 end) {
+    return position < end ? read_box(boxes, layout, order[position]) : Box{0, 0, 0, 0};
+  };
+  const int64 chunk_end = int64(chunk.first) + chunk.length;
+  const Box box = ranked_box(int64(chunk.first) + candidate, chunk_end);
+
+  if (tile < own_tiles) {
+    if (thread < RIVALS) rivals[thread] = ranked_box(int64(chunk.first) + tile * RIVALS + thread, chunk_end);
+    __syncthreads();
+#pragma unroll 1
+    for (int start = 0; start < RIVALS; start += 32) {
+      const int above = candidate - (tile * RIVALS + start);  // of this word's rivals, if under 32
+      if (above < 0 || candidate >= chunk.length) break;
+      uint32 bits = 0;
+#pragma unroll 8
+      for (int bit = 0; bit < 32; ++bit)
+        bits |= uint32(overlaps_above(rivals[start + bit], box, metric, threshold)) << bit;
+      if (above < 32) bits &= (1u << above) - 1;
+      overlaps[(tile * RIVALS + start) / 32 * chunk.pitch + candidate] = bits;
+    }
+    return;
+  }
+
+  bool is_struck = false;
+  const int stride = (int(gridDim.y) - own_tiles) * RIVALS;
+  for (int64 start = (tile - own_tiles) * RIVALS; start < kept; start += stride) {
+    if (thread < RIVALS) rivals[thread] = ranked_box(start + thread, kept);
+    __syncthreads();
+    if (!is_struck) {
+#pragma unroll 8
+      for (int rival = 0; rival < RIVALS; ++rival) is_struck |= overlaps_above(rivals[rival], box, metric, threshold);
+    }
+    __syncthreads();
+  }
+  if (is_struck) atomicOr(&struck[candidate], 1u);
+}
+
+// One block, in which a thread owns one candidate of each round. A candidate stays if no rival
+// that stays overlaps it. All vote at once until no vote changes, which takes as many steps as the
+// longest chain of overlaps: a handful on real scenes, and never more than the round has candidates.
+extern "C" __global__ void __launch_bounds__(ROUND)
+settle(int64* __restrict__ order, Chunk chunk, const uint32* __restrict__ overlaps, uint32* __restrict__ struck,
+       int* __restrict__ kept_count) {
+  constexpr int WORDS = ROUND / 32;
+  __shared__ uint32 staying[CHUNK / 32];
+
+  const int thread = threadIdx.x, own_word = thread / 32;
+  int kept = chunk.first ? *kept_count : 0;
+  __syncthreads();  // before any thread can write it
+
+  for (int start = 0; start < chunk.length && kept < chunk.limit; start += ROUND) {
+    const int candidate = start + thread, first_word = start / 32;
+    bool is_open = candidate < chunk.length;
+    int64 index = 0;
+    uint32 rivals[WORDS] = {};
+    if (is_open) {
+      index = order[int64(chunk.first) + candidate];
+      uint32 beaten = chunk.first ? struck[candidate] : 0;
+      struck[candidate] = 0;  // for the next chunk
+#pragma unroll 16
+      for (int word = 0; word < first_word; ++word) beaten |= overlaps[word * chunk.pitch + candidate] & staying[word];
+#pragma unroll
+      for (int word = 0; word < WORDS; ++word)
+        if (word <= own_word) rivals[word] = overlaps[(first_word + word) * chunk.pitch + candidate];
+      is_open = !beaten;
+    }
+
+    bool stays = is_open, has_changed;
+    do {
+      const uint32 votes = vote_of_32(stays);
+      if (thread % 32 == 0) staying[first_word + own_word] = votes;
+      __syncthreads();
+      uint32 beaten = 0;
+#pragma unroll
+      for (int word = 0; word < WORDS; ++word) beaten |= rivals[word] & staying[first_word + word];
+      has_changed = stays != (is_open && !beaten);
+      stays = is_open && !beaten;
+    } while (__syncthreads_or(has_changed));
+
+    int place = kept + __popc(staying[first_word + own_word] & ((1u << thread % 32) - 1));
+#pragma unroll
+    for (int word = 0; word < WORDS; ++word) {
+      const int count = __popc(staying[first_word + word]);
+      if (word < own_word) place += count;
+      kept += count;
+    }
+    if (stays) order[place] = index;
+  }
+  if (thread == 0) *kept_count = at_most(kept, chunk.limit);
+}

@@ -1,0 +1,31 @@
+// Storage types, and the arithmetic that works on float and double alike.
+#include "portability.cuh"
+
+struct float16 { uint16 bits; };
+struct bfloat16 { uint16 bits; };
+using float32 = float;
+using float64 = double;
+
+// Halves are only stored: widen() gives the type that arithmetic is done in.
+template <class T> INLINE T widen(T value) { return value; }
+INLINE float widen(float16 value) { return float16_bits_to_float(value.bits); }
+INLINE float widen(bfloat16 value) { return __uint_as_float(uint32(value.bits) << 16); }
+
+template <class T> using widened = decltype(widen(T()));
+
+// Rounds half to even.
+template <class T> INLINE T narrow(widened<T> value) { return value; }
+template <> INLINE float16 narrow<float16>(float value) { return {float_to_float16_bits(value)}; }
+template <> INLINE bfloat16 narrow<bfloat16>(float value) {
+  const uint32 bits = __float_as_uint(value);
+  return {uint16(value != value ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16)};
+}
+
+INLINE float not_a_number() { return __uint_as_float(0x7fc00000u); }
+
+template <class T> INLINE bool is_finite(T value) { return value - value == T(0); }
+
+// A NaN `value` gives the bound, so what comes out is safe to make an index of.
+template <class T> INLINE T at_least(T value, T bound) { return value > bound ? value : bound; }
+template <class T> INLINE T at_most(T value, T bound) { return value < bound ? value : bound; }
+template <class T> INLINE T clamped(T value, T low, T high) { return at_most(at_least(value, low), high); }

@@ -1,0 +1,38 @@
+// All that differs between CUDA and ROCm. Run-time compilers have no standard headers.
+//
+// The loader turns off contraction, so a multiply and an add are fused only where fma() is written.
+
+using int64 = long long;
+using uint64 = unsigned long long;
+using uint32 = unsigned int;
+using uint16 = unsigned short;
+
+#define INLINE __device__ inline __attribute__((always_inline))
+
+#ifdef __HIPCC_RTC__
+
+INLINE float float16_bits_to_float(uint16 bits) { return __builtin_bit_cast(_Float16, bits); }
+INLINE uint16 float_to_float16_bits(float value) {
+  return __builtin_bit_cast(uint16, static_cast<_Float16>(value));
+}
+
+// The votes of this thread's group of 32, whether warps are 32 or 64 wide. Blocks must be 1-D.
+INLINE uint32 vote_of_32(bool vote) { return uint32(__ballot(vote) >> (threadIdx.x % warpSize & 32)); }
+
+#else
+
+// Inline PTX, because cuda_fp16.h is not installed with every NVRTC.
+INLINE float float16_bits_to_float(uint16 bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+}
+INLINE uint16 float_to_float16_bits(float value) {
+  uint16 bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+}
+
+INLINE uint32 vote_of_32(bool vote) { return __ballot_sync(0xffffffffu, vote); }
+
+#endif

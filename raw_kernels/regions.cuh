@@ -1,0 +1,103 @@
+// Region geometry. cuvision/_cpu/regions.py places samples with the same arithmetic.
+#include "images.cuh"
+
+constexpr int PADDING_IMAGE = -1;
+
+// Boxes of the compute type: [K, 5] with the image index first, or [B, per_image, 4].
+struct Boxes {
+  index_t image_step, box_step, column_step;
+  int per_image;  // 0 for the first form
+};
+
+struct Bins {
+  int rows, columns;
+  real scale;
+  int samples;  // along each axis of a bin; 0 for one per pixel
+  int aligned;
+};
+
+struct Region {
+  int image;
+  real x1, y1, x2, y2;
+  bool reads;  // if not, every bin is `blank`
+  real blank;
+};
+
+INLINE Region read_region(const real* __restrict__ box, const Boxes& boxes, int number, int batch) {
+  Region region;
+  bool has_image = true, is_padding = false;
+  if (boxes.per_image) {
+    region.image = number / boxes.per_image;
+    box += region.image * boxes.image_step + (number - region.image * boxes.per_image) * boxes.box_step;
+  } else {
+    box += number * boxes.box_step;
+    const real index = *box;
+    is_padding = index == PADDING_IMAGE;
+    has_image = index >= 0 && index < real(batch) && index == floor(index);
+    region.image = has_image ? int(index) : 0;
+    box += boxes.column_step;
+  }
+  region.x1 = box[0], region.y1 = box[boxes.column_step];
+  region.x2 = box[2 * boxes.column_step], region.y2 = box[3 * boxes.column_step];
+  region.reads =
+      has_image && is_finite(region.x1) && is_finite(region.y1) && is_finite(region.x2) && is_finite(region.y2);
+  region.blank = is_padding ? real(0) : real(not_a_number());
+  return region;
+}
+
+// One axis of a region. Averaging bilinear samples separates by axis.
+struct Axis {
+  real origin, bin_length, samples;
+  int fixed_samples, size;
+
+  INLINE Axis(real from, real to, const Bins& bins, int count, int size) : fixed_samples(bins.samples), size(size) {
+    const real shift = bins.aligned ? real(0.5) : real(0);
+    origin = from * bins.scale - shift;
+    real length = to * bins.scale - shift - origin;
+    if (!bins.aligned) length = at_least(length, real(1));
+    bin_length = length / real(count);
+    samples = fixed_samples ? real(fixed_samples) : ceil(bin_length);
+  }
+
+  // Calls visit(pixel, weight) for each pixel that the bin's samples read: once, in rising order.
+  template <class Visit> INLINE void for_each_tap(int bin, Visit visit) const {
+    const real bin_start = origin + real(bin) * bin_length;
+    const real share = 1 / samples;
+    real skipped = 0, visited = samples;
+    if (!fixed_samples && samples > 8) {
+      // Adaptive samples are half a pixel to a pixel apart, so few can be in the image.
+      skipped = at_least(floor((-1 - bin_start) * (samples / bin_length)) - 1, real(0));
+      visited = clamped(samples - skipped, real(0), 2 * real(size) + 8);
+    }
+    // A pixel is held back, with the one after it, until no later sample can add to it.
+    int held = -1;
+    real own = 0, next = 0;
+    const index_t count = index_t(at_least(visited, real(0)));
+#pragma unroll 1
+    for (index_t sample = 0; held >= 0 || sample < count;) {
+      int pixel = size;  // after the last sample, this releases what is held
+      real fraction = 0;
+      if (sample < count) {
+        // An inverted region is walked backwards.
+        const real number = skipped + real(bin_length < 0 ? count - 1 - sample : sample);
+        real position = bin_start + (number + real(0.5)) * bin_length / samples;
+        if (!(position >= -1 && position <= real(size))) {
+          ++sample;
+          continue;
+        }
+        position = at_least(position, real(0));
+        pixel = int(at_most<index_t>(index_t(position), size - 1));
+        if (pixel < size - 1) fraction = position - real(pixel);
+      }
+      if (held >= 0 && pixel > held) {
+        visit(held, own);
+        held = (next != 0 || pixel == held + 1) && held + 1 < size ? held + 1 : -1;
+        own = next, next = 0;
+      } else {
+        held = pixel;
+        own += (1 - fraction) * share, next += fraction * share;
+        ++sample;
+      }
+    }
+  }
+};
