@@ -1,0 +1,92 @@
+# Each target does its own set-up, in .venv and build.
+
+PYTHON ?= python3
+ARGS ?=
+
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
+EMULATOR := build/emulator
+HIPRTC := build/hiprtc
+BENCH := build/bench
+
+# The extra for this machine's GPU, if it has one. `make test GPU=` ignores the GPU.
+CUDA_VERSION := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA.* Version: *\([0-9]*\).*/\1/p')
+ifneq ($(CUDA_VERSION),)
+GPU ?= $(if $(filter 12,$(CUDA_VERSION)),cuda12,cuda13)
+else ifneq ($(and $(wildcard /dev/kfd),$(shell command -v hipcc)),)
+GPU ?= rocm
+endif
+FOR_GPU := $(if $(GPU),.venv/installed-$(GPU))
+CAN_EMULATE := $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m))
+PYTEST := $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8 --dist=loadgroup
+
+.PHONY: help demo test lint kernels bench emulator hiprtc clean
+
+help: ## list the targets
+	@sed -n 's/^\([a-z]*\):.*## \(.*\)/make \1: \2/p' Makefile
+
+demo: .venv/installed-examples $(FOR_GPU) ## find, crop and warp the coins in a photograph
+	$(BIN)/python examples/coins.py --output build/coins.png $(ARGS)
+
+test: .venv/installed-dev $(FOR_GPU) hiprtc ## test both backends, on a GPU or else emulated
+ifneq ($(GPU),)
+	CUVISION_REQUIRE_GPU=1 $(PYTEST) $(ARGS)
+	$(if $(CAN_EMULATE),tests/emulator/run $(PYTEST) -m emulator)
+else
+	$(if $(CAN_EMULATE),tests/emulator/run) $(PYTEST) $(ARGS)
+endif
+
+lint: .venv/installed-dev ## run ruff and mypy
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+kernels: .venv/installed-dev hiprtc ## compile every variant of every kernel, for CUDA and ROCm
+	$(PYTEST) tests/test_kernels_compile.py --all-variants $(ARGS)
+
+bench: $(BENCH)/installed ## time the ops beside their peers (installs torch)
+	$(BENCH)/bin/python -m benchmarks $(ARGS)
+
+clean: ## remove all that the other targets made
+	rm -rf .venv build
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed-%: pyproject.toml | $(BIN)/python
+	@echo "Installing cuvision[$*] in .venv"
+	$(PIP) install --editable ".[$*]"
+	@touch $@
+
+$(BENCH)/installed: pyproject.toml
+	$(PYTHON) -m venv $(BENCH)
+	$(BENCH)/bin/python -m pip install --editable ".[bench]" $(if $(GPU),".[$(GPU)]")
+	$(BENCH)/bin/python -m pip install --no-deps openvino
+	@touch $@
+
+emulator: $(EMULATOR)/lib/libamdhip64.so.7
+
+$(EMULATOR)/installed: tests/emulator/requirements.txt | .venv/installed-dev
+	@echo "Installing the emulator's CuPy in $(EMULATOR)"
+	rm -rf $(EMULATOR)/packages
+	$(PIP) install --no-deps --target $(EMULATOR)/packages --requirement $<
+	@touch $@
+
+$(EMULATOR)/lib/libamdhip64.so.7: $(EMULATOR)/installed tests/emulator/build.py \
+		tests/emulator/include/launch.h $(wildcard tests/emulator/runtime/*)
+	$(BIN)/python tests/emulator/build.py $(EMULATOR)
+
+# Where hipRTC cannot be installed, its tests say so and skip. In CI they fail.
+hiprtc: | .venv/installed-dev
+	@test -f $(HIPRTC)/installed || $(MAKE) --no-print-directory $(HIPRTC)/installed \
+		|| echo "hipRTC is not installed: that takes micromamba, on Linux x86-64"
+
+# The compiler is ROCm 6.3's, with the stricter header of ROCm 7, which CuPy 14 targets.
+$(HIPRTC)/installed:
+	@command -v micromamba >/dev/null
+	rm -rf $(HIPRTC)
+	micromamba create --quiet --yes --prefix $(CURDIR)/$(HIPRTC) --channel conda-forge hip-runtime-amd=6.3.3
+	$(PIP) install --no-deps --target $(HIPRTC)/wheel "rocm-llvm-python==7.2.*"
+	mv $(HIPRTC)/wheel/rocm/amd_comgr/hiprtc_runtime.h $(HIPRTC)
+	rm -rf $(HIPRTC)/wheel
+	@touch $@

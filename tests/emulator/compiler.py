@@ -1,0 +1,111 @@
+"""g++ in the place of hipRTC, and the argument checks that a real launch leaves out."""
+
+import ctypes
+import functools
+import hashlib
+import os
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+
+import cupy
+import numpy as np
+
+FOLDER = Path(os.environ["CUVISION_EMULATOR"])
+INCLUDE = Path(__file__).with_name("include")
+
+_FLAGS = ["-std=c++17", "-shared", "-fPIC", "-O1", "-mf16c", "-ffp-contract=off", "-w"]
+_FLAGS += ["-fvisibility=hidden", "-fno-gnu-unique", "-fno-strict-aliasing", "-fno-exceptions"]
+# The hooks are those of runtime/sanitizer.cpp, so the sanitizers' own libraries stay out.
+_CHECKS = [
+    "-fsanitize=thread,alignment,bounds-strict,signed-integer-overflow,shift",
+    "-fsanitize=integer-divide-by-zero,float-cast-overflow",
+    "-fno-sanitize-recover=all",
+    "--param=tsan-instrument-func-entry-exit=0",
+]
+_LIBRARIES = ["-nodefaultlibs", str(FOLDER / "lib/libamdhip64.so.7"), "-lm", "-lc", "-lgcc"]
+
+_KERNEL = re.compile(r"__global__\s+void\s+(?:__launch_bounds__\((.*?)\)\s*)?(\w+)\s*\(")
+
+
+class _Kernel(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("run_thread", ctypes.c_void_p),
+        ("most_threads", ctypes.c_int),
+        ("parameter_count", ctypes.c_int),
+        ("kinds", ctypes.c_char_p),
+        ("sizes", ctypes.POINTER(ctypes.c_int)),
+    )
+
+
+class CheckedFunction(cupy.cuda.function.Function):
+    def __call__(self, grid, block, args, *more, **options):
+        kernel = ctypes.POINTER(_Kernel).from_address(self.ptr).contents
+        name = kernel.name.decode()
+        if len(args) != kernel.parameter_count:
+            raise TypeError(f"{name} takes {kernel.parameter_count} arguments, got {len(args)}")
+        if not all(grid):
+            raise ValueError(f"{name}: CuPy would run the empty grid {grid} as one block")
+        for position, argument in enumerate(args):
+            given, wanted = _describe(argument), (chr(kernel.kinds[position]), kernel.sizes[position])
+            if given != wanted:
+                raise TypeError(
+                    f"{name}: argument {position} is {_spell(*given)}, "
+                    f"but the parameter is {_spell(*wanted)}"
+                )
+        return super().__call__(grid, block, args, *more, **options)
+
+
+class CheckedModule(cupy.cuda.function.Module):
+    def get_function(self, name):
+        return CheckedFunction(self, name)
+
+
+def _describe(argument):
+    if argument is None or isinstance(argument, cupy.ndarray | cupy.cuda.MemoryPointer):
+        return "p", 8
+    dtype = np.asarray(argument).dtype
+    return "i" if dtype.kind in "iub" else "f" if dtype.char in "fd" else "r", dtype.itemsize
+
+
+def _spell(kind, size):
+    return f"{dict(p='a pointer', i='an integer', f='a float', r='a record')[kind]} of {size} bytes"
+
+
+@functools.cache
+def _headers_digest():
+    return hashlib.sha256(b"".join(map(Path.read_bytes, sorted(INCLUDE.rglob("*.h"))))).hexdigest()
+
+
+def compile_module(source, options=(), **_settings):
+    """Stands in for ``cupy.cuda.compiler._compile_module_with_cache``."""
+    if any(option.startswith("--fmad") for option in options):
+        raise ValueError("hipRTC has no --fmad option")
+    flags = _FLAGS + [option for option in options if option.startswith(("-D", "-I"))]
+    # CuPy's own kernels count on wrapping integers and on warps that move in step.
+    is_cupys = "cupy/carray.cuh" in source
+    flags += ["-fwrapv", "-fpermissive"] if is_cupys else _CHECKS
+    source += "".join(
+        f"\nEMULATOR_EXPORT({name}, {bounds})" for bounds, name in _KERNEL.findall(source)
+    )
+    digest = hashlib.sha256(repr((source, flags, _headers_digest())).encode()).hexdigest()
+    library = FOLDER / "kernels" / f"{digest[:32]}.so"
+    if not library.exists():
+        _compile(source, flags, library)
+    module = cupy.cuda.function.Module() if is_cupys else CheckedModule()
+    module.load(bytes(library))
+    return module
+
+
+def _compile(source, flags, library):
+    library.parent.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=library.parent) as scratch:
+        draft = Path(scratch, "draft.so")
+        command = [os.environ.get("EMULATOR_CXX", "g++"), *flags, f"-I{INCLUDE}"]
+        command += ["-include", "device.h", "-x", "c++", "-", "-x", "none", "-o", draft, *_LIBRARIES]
+        done = subprocess.run(command, input=source, capture_output=True, text=True)
+        if done.returncode:
+            raise cupy.cuda.compiler.CompileException(done.stderr, source, "kernel", flags, "g++")
+        draft.replace(library)

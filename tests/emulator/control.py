@@ -1,0 +1,56 @@
+"""The emulator's settings and counters, for tests."""
+
+import contextlib
+import ctypes
+import os
+from types import SimpleNamespace
+
+IS_ACTIVE = "CUVISION_EMULATOR" in os.environ
+ORDERS = ("forward", "reversed", "shuffled")
+WARP_SIZES = (32, 64)
+
+# Library calls that NumPy stood in for. Each hides launches, so they are counted apart.
+stand_ins = []
+
+
+class _Settings(ctypes.Structure):
+    _fields_ = tuple((name, ctypes.c_int) for name in ("warp_size", "order", "detects_races"))
+
+
+_TOTALS = ("launches", "syncs", "stream_waits", "uploads")
+_GAUGES = ("bytes_in_use", "peak_bytes", "last_device", "last_stream")
+
+
+class _Counters(ctypes.Structure):
+    _fields_ = tuple((name, ctypes.c_int64) for name in _TOTALS + _GAUGES)
+
+
+def _variable(kind, name):
+    return kind.in_dll(ctypes.CDLL(f"{os.environ['CUVISION_EMULATOR']}/lib/libamdhip64.so.7"), name)
+
+
+@contextlib.contextmanager
+def schedule(warp_size=64, order="shuffled", detects_races=True):
+    """Run launches with this warp size, and with threads and blocks in this order."""
+    settings = _variable(_Settings, "emulator_settings")
+    before = settings.warp_size, settings.order, settings.detects_races
+    settings.__init__(warp_size, ORDERS.index(order), detects_races)
+    try:
+        yield
+    finally:
+        settings.__init__(*before)
+
+
+@contextlib.contextmanager
+def counting():
+    """Gives a record that holds, once the block ends, what the block did."""
+    counters = _variable(_Counters, "emulator_counters")
+    counters.peak_bytes = counters.bytes_in_use
+    before, calls = _Counters.from_buffer_copy(counters), len(stand_ins)
+    counts = SimpleNamespace()
+    yield counts
+    for name in _TOTALS:
+        setattr(counts, name, getattr(counters, name) - getattr(before, name))
+    counts.peak_bytes = counters.peak_bytes - before.bytes_in_use
+    counts.device, counts.stream = counters.last_device, counters.last_stream
+    counts.stand_ins = stand_ins[calls:]

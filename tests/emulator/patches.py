@@ -1,0 +1,41 @@
+"""The few changes to CuPy that running on the stand-in runtime takes."""
+
+import cupy
+import numpy as np
+
+from . import compiler, control
+
+
+def apply():
+    cupy.cuda.compiler._compile_module_with_cache = compiler.compile_module
+    # With no pool, each array is its own allocation: poisoned when new, and with exact bounds.
+    cupy.cuda.set_allocator(None)
+    # Thrust and BLAS are precompiled device code.
+    cupy.cuda.thrust.sort = _sort
+    cupy.cuda.thrust.argsort = _argsort
+    cupy.matmul = _matmul
+
+
+def _memory(pointer, dtype, shape, strides=None):
+    """Device memory as NumPy sees it, with no copy or sync for the counters to notice."""
+    interface = dict(data=(pointer, False), typestr=np.dtype(dtype).str, version=3)
+    interface.update(shape=tuple(shape), strides=strides)
+    return np.asarray(type("DeviceMemory", (), {"__array_interface__": interface})())
+
+
+def _sort(dtype, data, _keys, shape):
+    control.stand_ins.append("sort")
+    _memory(data, dtype, shape).sort(kind="stable")
+
+
+def _argsort(dtype, indices, data, _keys, shape):
+    control.stand_ins.append("argsort")
+    _memory(indices, np.int64, shape)[...] = _memory(data, dtype, shape).argsort(kind="stable")
+
+
+def _matmul(first, second, out=None):
+    control.stand_ins.append("matmul")
+    product = np.matmul(*(_memory(a.data.ptr, a.dtype, a.shape, a.strides) for a in (first, second)))
+    out = cupy.empty(product.shape, product.dtype) if out is None else out
+    _memory(out.data.ptr, out.dtype, out.shape, out.strides)[...] = product
+    return out

@@ -1,0 +1,127 @@
+// Devices, streams, events and errors. Work is done as it is issued, so waits return at once.
+#include <chrono>
+#include <cstdarg>
+#include <cstdio>
+#include <cstring>
+
+#include "emulator.h"
+
+emulator::Settings emulator_settings = {64, emulator::SHUFFLED, 1};
+emulator::Counters emulator_counters;
+
+namespace emulator {
+
+std::recursive_mutex big_lock;
+thread_local int current_device;
+
+namespace {
+
+constexpr int DEVICES = 2, VERSION = 70000000;
+
+thread_local char last_error[1024];
+
+struct Stream {
+  int device;
+};
+using Event = std::chrono::steady_clock::time_point;
+
+Status count_sync() {
+  HOLD_LOCK;
+  ++emulator_counters.syncs;
+  return SUCCESS;
+}
+
+template <class T> Status answer(T* where, T value) {
+  *where = value;
+  return SUCCESS;
+}
+
+}  // namespace
+
+Status fail(Status status, const char* format, ...) {
+  va_list values;
+  va_start(values, format);
+  vsnprintf(last_error, sizeof last_error, format, values);
+  va_end(values);
+  return status;
+}
+
+extern "C" {
+
+// The generated stubs of all the other functions end here.
+Status emulator_unsupported(const char* name) {
+  fprintf(stderr, "emulator: %s is not implemented\n", name);
+  return fail(NOT_SUPPORTED, "%s is not implemented", name);
+}
+
+const char* hipGetErrorName(int) { return "emulator"; }
+const char* hipGetErrorString(int) { return last_error; }
+Status hipGetLastError() { return SUCCESS; }
+Status hipPeekAtLastError() { return SUCCESS; }
+Status hipDriverGetVersion(int* version) { return answer(version, VERSION); }
+Status hipRuntimeGetVersion(int* version) { return answer(version, VERSION); }
+Status hiprtcVersion(int* major, int* minor) { return *minor = 0, answer(major, 9); }
+
+// CuPy's precompiled device code registers itself on import. It cannot be launched.
+void* __hipRegisterFatBinary(void* binary) { return binary; }
+void __hipRegisterFunction() {}
+void __hipUnregisterFatBinary() {}
+
+Status hipGetDeviceCount(int* count) { return answer(count, DEVICES); }
+Status hipGetDevice(int* device) { return answer(device, current_device); }
+Status hipSetDevice(int device) {
+  return device >= 0 && device < DEVICES ? answer(&current_device, device) : fail(INVALID_DEVICE, "no device %d", device);
+}
+Status hipDeviceCanAccessPeer(int* can, int, int) { return answer(can, 0); }
+Status hipDeviceSynchronize() { return count_sync(); }
+
+Status hipDeviceGetAttribute(int* value, int attribute, int) {
+  enum { L2_BYTES = 19, MAJOR = 23, BLOCK_THREADS = 56, MINOR = 61, PROCESSORS = 63, SHARED_BYTES = 74, WARP = 87 };
+  switch (attribute) {
+    case L2_BYTES: return answer(value, 1 << 20);
+    case MAJOR: return answer(value, 9);
+    case MINOR: return answer(value, 4);
+    case BLOCK_THREADS: return answer(value, 1024);
+    case PROCESSORS: return answer(value, 1);
+    case SHARED_BYTES: return answer(value, 48 * 1024);
+    case WARP: return answer(value, emulator_settings.warp_size);
+    default: return fail(INVALID_VALUE, "device attribute %d is not implemented", attribute);
+  }
+}
+
+Status hipGetDevicePropertiesR0600(char* properties, int) {
+  constexpr size_t SIZE = 1472, WARP_SIZE = 308, ARCHITECTURE = 1160;  // of hipDeviceProp_t
+  memset(properties, 0, SIZE);
+  strcpy(properties, "CPU emulator");
+  strcpy(properties + ARCHITECTURE, "gfx942");
+  memcpy(properties + WARP_SIZE, &emulator_settings.warp_size, sizeof(int));
+  return SUCCESS;
+}
+
+Status hipStreamCreate(Stream** stream) { return answer(stream, new Stream{current_device}); }
+Status hipStreamCreateWithFlags(Stream** stream, unsigned) { return hipStreamCreate(stream); }
+Status hipStreamCreateWithPriority(Stream** stream, unsigned, int) { return hipStreamCreate(stream); }
+Status hipStreamDestroy(Stream* stream) { return delete stream, SUCCESS; }
+// Handles up to 2 name the current device's default streams.
+int hipGetStreamDeviceId(Stream* stream) { return uintptr_t(stream) <= 2 ? current_device : stream->device; }
+Status hipStreamSynchronize(Stream*) { return count_sync(); }
+Status hipStreamQuery(Stream*) { return SUCCESS; }
+Status hipStreamIsCapturing(Stream*, int* status) { return answer(status, 0); }
+Status hipStreamWaitEvent(Stream*, Event*, unsigned) {
+  HOLD_LOCK;
+  ++emulator_counters.stream_waits;
+  return SUCCESS;
+}
+
+Status hipEventCreate(Event** event) { return answer(event, new Event); }
+Status hipEventCreateWithFlags(Event** event, unsigned) { return hipEventCreate(event); }
+Status hipEventDestroy(Event* event) { return delete event, SUCCESS; }
+Status hipEventRecord(Event* event, Stream*) { return answer(event, std::chrono::steady_clock::now()); }
+Status hipEventQuery(Event*) { return SUCCESS; }
+Status hipEventSynchronize(Event*) { return count_sync(); }
+Status hipEventElapsedTime(float* milliseconds, Event* start, Event* stop) {
+  return answer(milliseconds, std::chrono::duration<float, std::milli>(*stop - *start).count());
+}
+
+}  // extern "C"
+}  // namespace emulator

@@ -1,0 +1,77 @@
+// What the parts of the stand-in HIP runtime share.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <mutex>
+
+#include "../include/launch.h"
+
+namespace emulator {
+
+enum Status {
+  SUCCESS = 0,
+  INVALID_VALUE = 1,
+  OUT_OF_MEMORY = 2,
+  INVALID_DEVICE = 101,
+  NOT_FOUND = 500,
+  LAUNCH_FAILURE = 719,
+  NOT_SUPPORTED = 801,
+};
+
+enum Order { FORWARD, REVERSED, SHUFFLED };
+
+// `Settings` and `Counters` are mirrored in control.py.
+struct Settings {
+  int warp_size, order, detects_races;
+};
+
+struct Counters {
+  int64_t launches, syncs, stream_waits, uploads, bytes_in_use, peak_bytes, last_device, last_stream;
+};
+
+// Every entry point holds this, so the emulated devices do one thing at a time.
+extern std::recursive_mutex big_lock;
+#define HOLD_LOCK std::lock_guard<std::recursive_mutex> held(emulator::big_lock)
+
+extern thread_local int current_device;
+
+// Keeps a message for hipGetErrorString, and returns `status`.
+[[gnu::format(printf, 2, 3)]] Status fail(Status status, const char* format, ...);
+
+// memory.cpp
+struct Allocation {
+  uintptr_t start;
+  size_t size;
+  int device;
+};
+const Allocation* allocation_at(uintptr_t address);
+
+// scheduler.cpp
+struct Launch {
+  const Kernel* kernel;
+  void** arguments;
+  Dim3 grid, block;
+  char* shared;
+  size_t shared_bytes;
+  uintptr_t image_start, image_end;  // the module's code and constants
+};
+Status run(const Launch& launch);
+bool is_on_fiber_stack(uintptr_t address);
+// Abandons the launch in progress, which then fails with this message.
+[[noreturn, gnu::format(printf, 1, 2)]] void fault(const char* format, ...);
+
+// Where the running thread stands among its block's barriers.
+struct Moment {
+  int thread;
+  uint32_t block_phase, warp_phase;
+};
+extern Moment now;
+
+// sanitizer.cpp
+void start_checking(const Launch& launch);
+
+}  // namespace emulator
+
+extern "C" emulator::Settings emulator_settings;
+extern "C" emulator::Counters emulator_counters;

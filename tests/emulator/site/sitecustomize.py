@@ -1,0 +1,33 @@
+"""Patches CuPy when a program imports it, and not before: most programs never do."""
+
+import importlib.machinery
+import importlib.util
+import sys
+from pathlib import Path
+
+
+def _import_emulator():
+    """The emulator's package as `emulator`, since a user's own `tests` may hide the project's."""
+    spec = importlib.util.spec_from_file_location(
+        "emulator", Path(__file__).parents[1] / "__init__.py"
+    )
+    sys.modules["emulator"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules["emulator"])
+
+
+class _PatchOnImport:
+    def find_spec(self, name, path=None, target=None):
+        spec = importlib.machinery.PathFinder.find_spec(name, path) if name == "cupy" else None
+        if spec is not None:
+            execute = spec.loader.exec_module
+
+            def execute_and_patch(module):
+                execute(module)
+                importlib.import_module("emulator.patches").apply()
+
+            spec.loader.exec_module = execute_and_patch
+        return spec
+
+
+_import_emulator()
+sys.meta_path.insert(0, _PatchOnImport())
