@@ -18,7 +18,7 @@ GPU ?= rocm
 endif
 FOR_GPU := $(if $(GPU),.venv/installed-$(GPU))
 CAN_EMULATE := $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m))
-PYTEST := $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8 --dist=loadgroup
+PYTEST := $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal
 
 .PHONY: help demo test lint kernels bench emulator hiprtc clean
 

@@ -13,7 +13,7 @@ import torch
 
 import cuvision
 from benchmarks.case import Case, Row, agrees, tolerance_for
-from benchmarks.timing import Calls, format_seconds, print_header, print_row, race
+from benchmarks.timing import Calls, format_ratio, format_seconds, print_header, print_row, race
 
 _PEERS = ("torch", "ONNX Runtime", "OpenVINO", "OpenCV")
 _PACKAGES = ("numpy", "numba", "torch", "torchvision", "onnxruntime", "openvino")
@@ -36,11 +36,6 @@ def run(rows: list[Row], rounds: int) -> None:
             format_ratio(times["torch"] / ours, row.torch_target),
             format_ratio(min(times.values()) / ours, row.peer_target),
         )
-
-
-def format_ratio(ratio: float, target: float | None) -> str:
-    text = f"{ratio:.0f}" if ratio >= 20 else f"{ratio:.1f}"
-    return text if target is None else f"{text} ({'≥' if ratio >= target else 'MISSES'} {target:g})"
 
 
 def _contestants(row: Row, case: Case) -> dict[str, Calls]:

@@ -1,0 +1,114 @@
+"""The table of speeds on a GPU, beside torch's and torchvision's own kernels."""
+
+import functools
+import itertools
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from benchmarks.case import Case, Row, agrees, tolerance_for
+from benchmarks.timing import (
+    Calls,
+    format_ratio,
+    format_seconds,
+    print_header,
+    print_row,
+    race,
+    wall_time,
+)
+
+_MOST_COPIES = 64  # tiny inputs stay in the L2 cache, as they do behind a detector
+
+
+def run(rows: list[Row], rounds: int) -> None:
+    try:
+        import cupy
+
+        device = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())
+    except (ImportError, RuntimeError) as error:
+        print(f"\nNo GPU to time ({type(error).__name__}: {error})")
+        return
+
+    source, target = cupy.zeros((2, 256 << 20), cupy.uint8)
+    copy = functools.partial(target.data.copy_from_device_async, source.data, source.nbytes)
+
+    def on_device(call: Callable[[], Any]) -> float:
+        start, stop = cupy.cuda.Event(), cupy.cuda.Event()
+        copy()  # keeps the GPU busy while Python reaches the launch
+        start.record()
+        call()
+        stop.record()
+        stop.synchronize()
+        return cupy.cuda.get_elapsed_time(start, stop) / 1000
+
+    def on_the_wall(call: Callable[[], Any]) -> float:
+        return wall_time(lambda: (call(), cupy.cuda.runtime.deviceSynchronize()))
+
+    bandwidth = 2 * source.nbytes / race({"copy": [copy]}, rounds, on_device)["copy"]
+    print(
+        f"\n{device['name'].decode()}, copying at {bandwidth / 1e9:.0f} GB/s; CuPy {cupy.__version__}"
+    )
+    print_header(
+        "Work", "Form", "Device", "Wall", "torch, device", "torch, wall", "× torch", "Of copy"
+    )
+    for row in rows:
+        if row.channels_last or row.dtype != "float32":
+            continue  # each plain row is run in every form
+        for batches in (1, 8):
+            case = row.build(batches, False)
+            is_image = case.variants[0][0].ndim == 4
+            if batches > 1 and not is_image:
+                continue
+            layouts = ("NCHW", "NHWC") if is_image else ("",)
+            for dtype, layout in itertools.product(("float32", "float16"), layouts):
+                contestants, moved = _contestants(cupy, case, dtype, layout, device["l2CacheSize"])
+                times, walls = (
+                    race(contestants, rounds, clock) for clock in (on_device, on_the_wall)
+                )
+                theirs = ["", "", ""]  # if this torch has no GPU support
+                if "torch" in times:
+                    theirs = [format_seconds(times["torch"]), format_seconds(walls["torch"])]
+                    theirs.append(format_ratio(times["torch"] / times["cuvision"], row.gpu_target))
+                print_row(
+                    row.label,
+                    f"{dtype} {layout}, batch ×{batches}" if is_image else dtype,
+                    format_seconds(times["cuvision"]),
+                    format_seconds(walls["cuvision"]),
+                    *theirs,
+                    f"{moved / times['cuvision'] / bandwidth:.0%}",
+                )
+
+
+def _contestants(
+    cupy: ModuleType, case: Case, dtype: str, layout: str, cache_bytes: int
+) -> tuple[dict[str, Calls], int]:
+    """The calls, on enough copies to overflow the L2 cache, and the bytes in and out of one."""
+    to_layout, from_layout = ((0, 2, 3, 1), (0, 3, 1, 2)) if layout == "NHWC" else (None, None)
+    op = functools.partial(case.ours, layout=layout) if layout else case.ours
+    first, second = case.variants[0]
+    first = first.astype(dtype)
+    copies = min(3 * cache_bytes // first.nbytes + 1, _MOST_COPIES)
+    ours, theirs = [], []
+    for copy in range(max(copies, len(case.variants))):
+        data = cupy.asarray(first.transpose(to_layout).copy() if to_layout else first)
+        other = cupy.asarray(case.variants[copy % len(case.variants)][1])
+        ours.append(functools.partial(op, data, other))
+        if torch.cuda.is_available():
+            tensor = torch.from_dlpack(data.transpose(from_layout) if from_layout else data)
+            # torch wants coordinates in the data's dtype. Ours stay float32, and so move more bytes.
+            theirs.append(
+                functools.partial(case.torch, tensor, torch.from_dlpack(other).to(tensor.dtype))
+            )
+
+    result = ours[0]().get()
+    expected = case.torch(torch.from_numpy(first).float(), torch.from_numpy(second)).numpy()
+    if not agrees(
+        result.transpose(from_layout) if from_layout else result, expected, tolerance_for(dtype)
+    ):
+        raise SystemExit(f"cuvision on the GPU and torch on the CPU disagree, in {dtype} {layout}")
+    contestants: dict[str, Calls] = (
+        {"cuvision": ours, "torch": theirs} if theirs else {"cuvision": ours}
+    )
+    return contestants, first.nbytes + second.nbytes + result.nbytes

@@ -1,0 +1,132 @@
+"""Call overhead, import, first call, memory and growth, each against its limit."""
+
+import functools
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import tracemalloc
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import cuvision
+from benchmarks import scenes
+from benchmarks.timing import format_seconds, print_header, print_row, race
+
+_MB = 1e6
+
+# Arguments large enough to need all of an op's kernels.
+_FIRST_CALLS = {
+    "nms": "scenes.clustered_boxes(3000, 100), scenes.noise(3000), 0.5",
+    "roi_align": "scenes.noise(1, 64, 25, 42), scenes.regions(100, 1), 7, 1 / 32",
+    "grid_sample": "scenes.noise(1, 64, 32, 32), scenes.turned_grid(1, 32, 32), 'bicubic'",
+}
+_TRIVIAL = "import numba\n@numba.njit(cache=True)\ndef first(array):\n    return array[0]\n"
+
+
+def run(rounds: int) -> None:
+    print_header("Measure", "Result", "Limit")
+    _overhead(rounds)
+    _start_up(rounds)
+    _memory()
+    _growth(rounds)
+
+
+def _report(label: str, value: float, limit: float, spell: Callable[[float], str]) -> None:
+    print_row(label, spell(value), spell(limit) + (" MISSED" if value > limit else ""))
+
+
+def _overhead(rounds: int) -> None:
+    image = scenes.noise(1, 1, 25, 42)
+    calls = {
+        "`nms` on ten boxes": (cuvision.nms, scenes.clustered_boxes(10, 3), scenes.noise(10), 0.5),
+        "`roi_align` on ten boxes, one channel, 2×2": (
+            cuvision.roi_align, image, scenes.regions(10, 1), 2, 1 / 32, 2,
+        ),
+        "`grid_sample` at ten locations": (cuvision.grid_sample, image, scenes.turned_grid(1, 2, 5)),
+    }  # fmt: skip
+    times = race({label: [functools.partial(*call)] for label, call in calls.items()}, rounds)
+    for label, seconds in times.items():
+        _report(label, seconds, 25e-6, format_seconds)
+
+
+def _time_in_new_process(setup: str, statement: str, folder: str) -> float:
+    code = f"{setup}\nimport time\nt = time.perf_counter()\n{statement}\nprint(time.perf_counter() - t)"
+    path = os.pathsep.join([folder, str(Path(__file__).parents[1])])
+    environment = {**os.environ, "CUVISION_CACHE_DIR": folder, "PYTHONPATH": path}
+    return float(subprocess.check_output([sys.executable, "-c", code], env=environment))
+
+
+def _start_up(rounds: int) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+
+        def first_and_later(setup: str, statement: str) -> tuple[float, float]:
+            first, *later = (
+                _time_in_new_process(setup, statement, folder) for _ in range(rounds + 1)
+            )
+            return first, statistics.median(later)
+
+        _, seconds = first_and_later("import numpy", "import cuvision")
+        _report("`import cuvision`, after NumPy", seconds, 0.05, format_seconds)
+        Path(folder, "trivial.py").write_text(_TRIVIAL)
+        _, trivial = first_and_later("import numpy", "import trivial; trivial.first(numpy.ones(1))")
+        for op, arguments in _FIRST_CALLS.items():
+            for file in Path(folder).glob("*.bin"):
+                file.unlink()
+            setup = f"import cuvision\nfrom benchmarks import scenes\narguments = {arguments}"
+            cold, cached = first_and_later(setup, f"cuvision.{op}(*arguments)")
+            _report(f"First `{op}`, compiling", cold, 5, format_seconds)
+            _report(f"First `{op}`, cached", cached, trivial + 0.3, format_seconds)
+
+
+def _memory() -> None:
+    """Kernels allocate nothing, so NumPy's own account of its arrays is the whole of it."""
+    features, frames = scenes.noise(2, 256, 100, 168), scenes.noise(1, 32, 1080, 1920)
+    calls: dict[str, tuple[Any, ...]] = {
+        "`nms` on 100,000 boxes": (cuvision.nms, scenes.scattered_boxes(10**5), scenes.noise(10**5), 0.5),
+        "`nms` on 1,000,000": (cuvision.nms, scenes.scattered_boxes(10**6), scenes.noise(10**6), 0.5),
+        "`roi_align`, 1,000 regions": (cuvision.roi_align, features, scenes.regions(1000, 2), 7, 1 / 8),
+        "`grid_sample`, 2×256×100×168": (cuvision.grid_sample, features, scenes.turned_grid(2, 100, 168)),
+        "`grid_sample`, 1×32×1080×1920": (cuvision.grid_sample, frames, scenes.turned_grid(1, 1080, 1920)),
+    }  # fmt: skip
+    for label, (op, *arguments) in calls.items():
+        op(*arguments)
+        tracemalloc.start()
+        result = op(*arguments)
+        extra = tracemalloc.get_traced_memory()[1] - result.nbytes
+        tracemalloc.stop()
+        limit = sum(array.nbytes for array in arguments[:2]) + 64 * _MB
+        _report(
+            f"Memory beyond the result, {label}", extra, limit, lambda size: f"{size / _MB:.1f} MB"
+        )
+
+
+def _growth(rounds: int) -> None:
+    features = scenes.noise(2, 64, 100, 168)
+
+    def suppress(count: int) -> Callable[[], Any]:
+        return functools.partial(
+            cuvision.nms, scenes.scattered_boxes(count), scenes.noise(count), 0.5
+        )
+
+    def pool(count: int) -> Callable[[], Any]:
+        return functools.partial(
+            cuvision.roi_align, features, scenes.regions(count, 2), 7, 1 / 8, 2
+        )
+
+    def sample(count: int) -> Callable[[], Any]:
+        arrays = scenes.noise(count, 3, 480, 640), scenes.turned_grid(count, 480, 640)
+        return functools.partial(cuvision.grid_sample, *arrays)
+
+    for label, call, count in [
+        ("`nms` on {:,} scattered boxes", suppress, 100_000),
+        ("`roi_align` on {:,} regions", pool, 3_000),
+        ("`grid_sample` on {:,} VGA images", sample, 10),
+    ]:
+        times = race({"small": [call(count)], "large": [call(10 * count)]}, rounds)
+        if call is suppress:
+            _report(label.format(10 * count), times["large"], 1, format_seconds)
+        ratio = times["large"] / times["small"]
+        print_row(f"{label.format(10 * count)}, against {count:,}", f"{ratio:.1f}×", "about 10×")

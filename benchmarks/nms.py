@@ -57,5 +57,13 @@ ROWS = [
     _row("1,000 boxes on 50 objects", lambda: scenes.clustered_boxes(1_000, 50), 8, 2, 3),
     _row("10,000 on 300", lambda: scenes.clustered_boxes(10_000, 300), 15, 1.5, 3),
     _row("30,000 scattered", lambda: scenes.scattered_boxes(30_000), 200, 20, 3),
+    _row("1,000 on 50, loosely", lambda: scenes.clustered_boxes(1_000, 50, loose=True), 8, 2, 3),
+    _row(
+        "10,000 on 300, loosely",
+        lambda: scenes.clustered_boxes(10_000, 300, loose=True),
+        15,
+        1.5,
+        3,
+    ),
     _row("3,000 on 1,000", lambda: scenes.clustered_boxes(3_000, 1_000)),
 ]

@@ -13,15 +13,19 @@ def clustered_boxes(
     objects: int,
     sides: tuple[float, float] = (16, 400),
     frame: tuple[float, float] = FRAME,
+    loose: bool = False,
 ) -> Floats:
-    """Candidates around objects with log-uniform sides, jittered by a tenth of the size."""
+    """Candidates around objects with log-uniform sides, jittered by a tenth of the size.
+
+    The tenth is the most that a corner moves, or if `loose`, its standard deviation.
+    """
     random = np.random.default_rng(count)
     sizes = np.exp(random.uniform(*np.log(sides), (objects, 2)))
     corners = random.uniform(0, 1, (objects, 2)) * (frame - sizes)
     owner = random.integers(0, objects, count)
     boxes = np.hstack([corners, corners + sizes])[owner]
-    jitter = random.uniform(-0.1, 0.1, (count, 4)) * np.tile(sizes[owner], 2)
-    return (boxes + jitter).astype(np.float32)
+    jitter = random.normal(0, 0.1, (count, 4)) if loose else random.uniform(-0.1, 0.1, (count, 4))
+    return (boxes + jitter * np.tile(sizes[owner], 2)).astype(np.float32)
 
 
 def scattered_boxes(count: int) -> Floats:

@@ -46,6 +46,11 @@ def format_seconds(seconds: float) -> str:
     return f"{seconds * 1e6:.3g} µs"
 
 
+def format_ratio(ratio: float, target: float | None) -> str:
+    text = f"{ratio:.0f}" if ratio >= 20 else f"{ratio:.1f}"
+    return text if target is None else f"{text} ({'≥' if ratio >= target else 'MISSES'} {target:g})"
+
+
 def print_header(*columns: str) -> None:
     print()
     print_row(*columns)

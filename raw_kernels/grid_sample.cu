@@ -7,6 +7,9 @@
 
 using grid_t = GRID;
 
+// The loads of all 16 bicubic taps at once would take up to 200 registers, or spill.
+constexpr int COLUMNS_IN_FLIGHT = TAPS == BICUBIC ? 1 : TAPS;
+
 // [N, H, W, 2]. Where rows follow one another in memory, the launch code joins them into one.
 struct Grid {
   index_t locations, columns;
@@ -19,9 +22,9 @@ struct alignas(2 * sizeof(grid_t)) Point { grid_t x, y; };
 // A thread owns one location: it places the taps once and runs packs of channels over them.
 // Where channels are adjacent, blockDim.x threads share a location so that their loads coalesce.
 // blockIdx.y splits the channels further, for small grids, and blockIdx.z picks the image.
-extern "C" __global__ void __launch_bounds__(256)
+extern "C" __global__ void __launch_bounds__(256, IS_WIDE ? 1 : 2)
 grid_sample(const data_t* __restrict__ input, Images images, const grid_t* __restrict__ points, Grid grid,
-            int padding, int align_corners, int first_image, data_t* __restrict__ output, Planes planes) {
+            SampledAxis down, SampledAxis across, int padding, int first_image, data_t* __restrict__ output, Planes planes) {
   const index_t location = index_t(blockIdx.x) * index_t(blockDim.y) + index_t(threadIdx.y);
   if (location >= grid.locations) return;
   const index_t image = first_image + index_t(blockIdx.z);
@@ -30,8 +33,8 @@ grid_sample(const data_t* __restrict__ input, Images images, const grid_t* __res
   points += image * grid.image_step + row * grid.row_step + (location - row * grid.columns) * grid.column_step;
   const Point point =
       grid.has_aligned_pairs ? *reinterpret_cast<const Point*>(points) : Point{points[0], points[grid.axis_step]};
-  const auto rows = place_taps<TAPS>(widen(point.y), images.height, images.row_step, padding, align_corners);
-  const auto columns = place_taps<TAPS>(widen(point.x), images.width, images.column_step, padding, align_corners);
+  const auto rows = place_taps<TAPS>(widen(point.y), down, padding);
+  auto columns = place_taps<TAPS>(widen(point.x), across, padding);
 
   input += image * images.image_step;
   output += image * planes.image_step + location * planes.location_step;
@@ -39,22 +42,20 @@ grid_sample(const data_t* __restrict__ input, Images images, const grid_t* __res
 #pragma unroll 1
   for (index_t channel = index_t(blockIdx.y * blockDim.x + threadIdx.x) * PACK; channel < images.channels;
        channel += stride) {
-    const data_t* plane = input + channel * images.channel_step;
-    const int left = images.channels - int(channel);
+    const int remaining = images.channels - int(channel);
+    const PackReader pixels(input + channel * images.channel_step, images.channel_step, remaining);
     Pack total = filled_pack(0);
-#pragma unroll
-    for (int x = 0; x < TAPS; ++x) {
-      Pack down = filled_pack(0);
+#pragma unroll COLUMNS_IN_FLIGHT
+    for (int x = 0; x < TAPS; ++x, columns.rotate()) {
+      Pack sum = filled_pack(0);
 #pragma unroll
       for (int y = 0; y < TAPS; ++y) {
         // An outside tap is a zero, not a pixel at weight zero: that pixel might be NaN.
-        Pack pixel = filled_pack(0);
-        if (rows.inside[y] && columns.inside[x])
-          pixel = load_pack(plane + (rows.offset[y] + columns.offset[x]), images.channel_step, left);
-        add_weighted(down, pixel, rows.weight[y]);
+        const Pack pixel = pixels.load(rows.offset[y] + columns.offset[0], rows.inside[y] & columns.inside[0]);
+        add_weighted(sum, pixel, rows.weight[y]);
       }
-      add_weighted(total, down, columns.weight[x]);
+      add_weighted(total, sum, columns.weight[0]);
     }
-    store_pack(total, output + channel * planes.channel_step, planes.channel_step, left);
+    store_pack(total, output + channel * planes.channel_step, planes.channel_step, remaining);
   }
 }

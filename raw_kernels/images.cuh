@@ -13,6 +13,10 @@ using real = widened<data_t>;
 // Without vectors, four channels still share their taps and keep four loads in flight.
 constexpr int PACK = VECTORED ? 16 / sizeof(data_t) : 4;
 
+// Launch bounds also name the blocks that should fit a multiprocessor: left to choose, ptxas spills
+// to fit one more. Variants with 64-bit values get all the registers there are.
+constexpr bool IS_WIDE = sizeof(real) == 8 || sizeof(index_t) == 8;
+
 // [N, C, H, W]. Here and in every record, steps are in elements.
 struct Images {
   int batch, channels, height, width;
@@ -34,21 +38,36 @@ INLINE Pack filled_pack(real value) {
   return pack;
 }
 
-// `left` channels remain from `first` on. Any beyond them read as zero.
-INLINE Pack load_pack(const data_t* __restrict__ first, index_t channel_step, int left) {
-  Pack pack;
-  if constexpr (VECTORED) {
-    const StoredPack stored = *reinterpret_cast<const StoredPack*>(first);
-#pragma unroll
-    for (int c = 0; c < PACK; ++c) pack.channel[c] = widen(stored.channel[c]);
-  } else {
-#pragma unroll
-    for (int c = 0; c < PACK; ++c) pack.channel[c] = c < left ? widen(first[c * channel_step]) : real(0);
-  }
-  return pack;
-}
+// Reads pixels from the planes of one pack of channels.
+struct PackReader {
+  const data_t* plane[PACK];
+  int count;  // of the channels that exist
 
-INLINE void store_pack(const Pack& pack, data_t* __restrict__ first, index_t channel_step, int left) {
+  INLINE PackReader(const data_t* first, index_t channel_step, int remaining) : count(VECTORED ? PACK : remaining) {
+#pragma unroll
+    for (int c = 0; c < PACK; ++c) plane[c] = first + c * channel_step;
+  }
+
+  // Channels that do not exist read as zero, and so do all unless `is_inside`. The load is made
+  // either way, so that no branch keeps the loads of several taps from being in flight together.
+  INLINE Pack load(index_t offset, bool is_inside = true) const {
+    StoredPack stored = {};
+    if constexpr (VECTORED) {
+      stored = *reinterpret_cast<const StoredPack*>(plane[0] + offset);
+    } else {
+#pragma unroll
+      for (int c = 0; c < PACK; ++c)
+        if (c == 0 || c < count) stored.channel[c] = plane[c][offset];
+    }
+    Pack pack;
+#pragma unroll
+    for (int c = 0; c < PACK; ++c) pack.channel[c] = is_inside ? widen(stored.channel[c]) : real(0);
+    return pack;
+  }
+};
+
+// `remaining` channels exist from `first` on.
+INLINE void store_pack(const Pack& pack, data_t* __restrict__ first, index_t channel_step, int remaining) {
   if (VECTORED && channel_step == 1) {
     StoredPack stored;
 #pragma unroll
@@ -57,7 +76,7 @@ INLINE void store_pack(const Pack& pack, data_t* __restrict__ first, index_t cha
   } else {
 #pragma unroll
     for (int c = 0; c < PACK; ++c)
-      if (VECTORED || c < left) first[c * channel_step] = narrow<data_t>(pack.channel[c]);
+      if (VECTORED || c == 0 || c < remaining) first[c * channel_step] = narrow<data_t>(pack.channel[c]);
   }
 }
 

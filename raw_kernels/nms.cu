@@ -46,7 +46,7 @@ find_overlaps(const box_t* __restrict__ boxes, BoxLayout layout, const int64* __
       const int above = candidate - (tile * RIVALS + start);  // of this word's rivals, if under 32
       if (above < 0 || candidate >= chunk.length) break;
       uint32 bits = 0;
-#pragma unroll 8
+#pragma unroll 4
       for (int bit = 0; bit < 32; ++bit)
         bits |= uint32(overlaps_above(rivals[start + bit], box, metric, threshold)) << bit;
       if (above < 32) bits &= (1u << above) - 1;
@@ -61,7 +61,7 @@ find_overlaps(const box_t* __restrict__ boxes, BoxLayout layout, const int64* __
     if (thread < RIVALS) rivals[thread] = ranked_box(start + thread, kept);
     __syncthreads();
     if (!is_struck) {
-#pragma unroll 8
+#pragma unroll 4
       for (int rival = 0; rival < RIVALS; ++rival) is_struck |= overlaps_above(rivals[rival], box, metric, threshold);
     }
     __syncthreads();
@@ -91,11 +91,12 @@ settle(int64* __restrict__ order, Chunk chunk, const uint32* __restrict__ overla
       index = order[int64(chunk.first) + candidate];
       uint32 beaten = chunk.first ? struck[candidate] : 0;
       struck[candidate] = 0;  // for the next chunk
+      const uint32* column = overlaps + candidate;
 #pragma unroll 16
-      for (int word = 0; word < first_word; ++word) beaten |= overlaps[word * chunk.pitch + candidate] & staying[word];
+      for (int word = 0; word < first_word; ++word, column += chunk.pitch) beaten |= *column & staying[word];
 #pragma unroll
-      for (int word = 0; word < WORDS; ++word)
-        if (word <= own_word) rivals[word] = overlaps[(first_word + word) * chunk.pitch + candidate];
+      for (int word = 0; word < WORDS; ++word, column += chunk.pitch)
+        if (word <= own_word) rivals[word] = *column;
       is_open = !beaten;
     }
 
@@ -112,7 +113,7 @@ settle(int64* __restrict__ order, Chunk chunk, const uint32* __restrict__ overla
     } while (__syncthreads_or(has_changed));
 
     int place = kept + __popc(staying[first_word + own_word] & ((1u << thread % 32) - 1));
-#pragma unroll
+#pragma unroll 4
     for (int word = 0; word < WORDS; ++word) {
       const int count = __popc(staying[first_word + word]);
       if (word < own_word) place += count;

@@ -21,6 +21,7 @@ template <> INLINE bfloat16 narrow<bfloat16>(float value) {
   return {uint16(value != value ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16)};
 }
 
+INLINE float infinity() { return __uint_as_float(0x7f800000u); }
 INLINE float not_a_number() { return __uint_as_float(0x7fc00000u); }
 
 template <class T> INLINE bool is_finite(T value) { return value - value == T(0); }

@@ -19,8 +19,8 @@ struct Bins {
 struct Region {
   int image;
   real x1, y1, x2, y2;
-  bool reads;  // if not, every bin is `blank`
-  real blank;
+  bool reads;
+  real base;  // what bins start from: NaN for a bad image index or corner, else zero
 };
 
 INLINE Region read_region(const real* __restrict__ box, const Boxes& boxes, int number, int batch) {
@@ -41,7 +41,7 @@ INLINE Region read_region(const real* __restrict__ box, const Boxes& boxes, int 
   region.x2 = box[2 * boxes.column_step], region.y2 = box[3 * boxes.column_step];
   region.reads =
       has_image && is_finite(region.x1) && is_finite(region.y1) && is_finite(region.x2) && is_finite(region.y2);
-  region.blank = is_padding ? real(0) : real(not_a_number());
+  region.base = region.reads || is_padding ? real(0) : real(not_a_number());
   return region;
 }
 

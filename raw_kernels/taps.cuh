@@ -7,52 +7,64 @@ enum Padding { ZEROS, BORDER, REFLECTION };
 template <int COUNT> struct Taps {
   index_t offset[COUNT];
   real weight[COUNT];
-  bool inside[COUNT];
+  int inside[COUNT];
+
+  // Brings the next tap to the front. A loop that indexed the arrays would move them to memory.
+  INLINE void rotate() {
+    const Taps before = *this;
+#pragma unroll
+    for (int tap = 0; tap < COUNT; ++tap) {
+      const int next = (tap + 1) % COUNT;
+      offset[tap] = before.offset[next], weight[tap] = before.weight[next], inside[tap] = before.inside[next];
+    }
+  }
 };
 
-// For a coordinate in [-1, 1], on an axis of `size` pixels that lie `step` apart.
-template <int COUNT>
-INLINE Taps<COUNT> place_taps(real coordinate, index_t size, index_t step, int padding, bool align_corners) {
-  // -1 and 1 are `span` pixels apart, from `low` on, and reflection is about those two points.
-  const index_t span = size - align_corners;
-  const real low = align_corners ? real(0) : real(-0.5);
-  real position = (coordinate + 1) * (real(span) / 2) + low;
-  if (span == 0) position = is_finite(coordinate) ? real(0) : coordinate;
-  const index_t period = at_least<index_t>(2 * span, 1);
+// What all threads share about an axis, worked out by the launch code.
+struct SampledAxis {
+  index_t size, step;
+  real half_span, low;   // -1 is at pixel `low`, and 1 twice `half_span` further
+  real lowest, highest;  // positions are clamped to these
+  index_t period;        // of reflection, which is about the pixels at -1 and 1
+  index_t mirror;        // a pixel past the end reflects to this less itself
+};
+
+// An outside tap gets the offset of the nearest pixel, which is safe and cheap to load.
+template <int COUNT> INLINE Taps<COUNT> place_taps(real coordinate, const SampledAxis& axis, int padding) {
+  real position = (coordinate + 1) * axis.half_span + axis.low;
+  if (fabs(coordinate) == real(infinity())) position = coordinate;  // even where the span is 0
 
   const bool reflects_taps = padding == REFLECTION && COUNT == BICUBIC;
+  const real period = real(axis.period);
   real fraction = position - floor(position);
-  index_t lowest = 0, highest = size - 1;
   if (reflects_taps) {
     // Each tap is reflected on its own, so here whole periods are all that can come off.
     position = floor(position);
-    position -= floor(position / real(period)) * real(period);
-    highest = period;
+    position -= floor(position / period) * period;
   } else if (padding == REFLECTION) {
-    real distance = fabs(position - low);
-    distance -= floor(distance / real(period)) * real(period);
-    position = at_most(real(period) - distance, distance) + low;
-  } else if (padding == ZEROS || COUNT == BICUBIC) {
-    lowest = -3, highest = size + 2;  // from here on, every tap is outside
+    real distance = fabs(position - axis.low);
+    distance -= floor(distance / period) * period;
+    position = at_most(period - distance, distance) + axis.low;
   }
   const bool is_nan = position != position;
-  position = clamped(position, real(lowest), real(highest));
+  position = fmin(fmax(position, axis.lowest), axis.highest);
   const real whole = COUNT == NEAREST ? rint(position) : floor(position);
   if (!reflects_taps) fraction = position - whole;
-  const index_t first = at_most(index_t(whole), highest) - (COUNT == BICUBIC);
+  const index_t first = index_t(whole) - (COUNT == BICUBIC);
 
   Taps<COUNT> taps;
 #pragma unroll
   for (int tap = 0; tap < COUNT; ++tap) {
     index_t pixel = first + tap;
     if (reflects_taps) {
-      if (pixel < 0) pixel += period;
-      if (pixel >= period) pixel -= period;
-      pixel = at_most(pixel, span + size - 1 - pixel);
+      if (pixel < 0) pixel += axis.period;
+      if (pixel >= axis.period) pixel -= axis.period;
+      pixel = at_most(pixel, axis.mirror - pixel);
     }
-    if (COUNT == BICUBIC && padding != ZEROS) pixel = clamped<index_t>(pixel, 0, size - 1);
-    taps.inside[tap] = pixel >= 0 && pixel < size;
-    taps.offset[tap] = taps.inside[tap] ? pixel * step : 0;
+    const index_t nearest = clamped<index_t>(pixel, 0, axis.size - 1);
+    taps.offset[tap] = nearest * axis.step;
+    // The other paddings put a first tap outside only where a float cannot hold the last pixel.
+    taps.inside[tap] = pixel == nearest || (padding != ZEROS && (tap == 0 || COUNT == BICUBIC));
 
     // How far the tap is from the position; for the outer two of four, that less one.
     const real distance = 2 * tap < COUNT ? fraction : 1 - fraction;

@@ -54,25 +54,30 @@ def _from_list(op: str, name: str, values: Any) -> Array:
 
 
 def _on_one_gpu(op: str, arguments: dict[str, Any], arrays: list[Array]) -> list[Array]:
-    devices = {
-        name: None if type(array) is np.ndarray else array.data.device_id
+    given = [
+        (name, None if type(array) is np.ndarray else array.data.device_id, array.size)
         for (name, value), array in zip(arguments.items(), arrays, strict=True)
         if not isinstance(value, list | tuple)
-    }
-    if len(set(devices.values())) > 1:
+    ]
+    # An empty GPU array is a null pointer, which is on no GPU in particular.
+    devices = {device for _, device, size in given if size or device is None}
+    if len(devices) > 1 or None in devices:
         places = ", ".join(
             f"{name} on {'the CPU' if device is None else f'GPU {device}'}"
-            for name, device in devices.items()
+            for name, device, _ in given
         )
         raise ValueError(
             f"{op}: all arrays must be on one device, got {places}; "
             "move them with cupy.asarray or cupy.asnumpy"
         )
-    if len(devices) == len(arrays):
+    if len(given) == len(arrays) and all(size for _, _, size in given):
         return arrays
     cupy = sys.modules["cupy"]
-    with cupy.cuda.Device(next(iter(devices.values()))):
-        return [cupy.asarray(array) for array in arrays]
+    with cupy.cuda.Device(devices.pop() if devices else given[0][1]):
+        return [
+            cupy.asarray(array) if array.size else cupy.empty(array.shape, array.dtype)
+            for array in arrays
+        ]
 
 
 def zeros_beside(array: Array, shape: tuple[int, ...], dtype: DType) -> Array:

@@ -97,10 +97,12 @@ def _is_instance(value: Any, module: str, name: str) -> bool:
 
 def view_array(op: str, name: str, value: Any) -> Array:
     """`from_dlpack`, with errors that name an op and its argument."""
-    if isinstance(value, np.ndarray):
-        return np.asarray(value)
     if _is_instance(value, "cupy", "ndarray"):
         return value
+    if _is_instance(value, "numpy.ma", "MaskedArray"):
+        raise TypeError(f"{op}: {name} has a mask, which would be ignored; pass {name}.filled(...)")
+    if isinstance(value, np.ndarray):
+        return np.asarray(value)
     if getattr(value, "requires_grad", False):
         raise ValueError(
             f"{op}: {name} requires a gradient, which cuvision cannot record; pass {name}.detach()"

@@ -71,5 +71,7 @@ def _add_keys(corners: DenseInput, group: int, indices: DenseOutput) -> bool:
         key = (key | key << 4) & 0x0F0F0F0F
         key = (key | key << 2) & 0x33333333
         store(keys, (0,), (key | key << 1) & 0x55555555)
-        store(indices, (position,), (peek(keys, (0,)) | peek(keys, (1,)) << 1) << INDEX_BITS | index)
+        store(
+            indices, (position,), (peek(keys, (0,)) | peek(keys, (1,)) << 1) << INDEX_BITS | index
+        )
     return True

@@ -19,7 +19,12 @@ _ROWS_AHEAD = 4
 
 @inline
 def place_tile(
-    images: Array, grid: Array, sampling: Sampling, tile: int, tables: tuple[Array, Array], taps: int
+    images: Array,
+    grid: Array,
+    sampling: Sampling,
+    tile: int,
+    tables: tuple[Array, Array],
+    taps: int,
 ) -> tuple[int, int, int]:
     """Fill the `tables` of `place_taps` for a tile. Return its image, first location and length."""
     _, rows, columns, _ = grid.shape

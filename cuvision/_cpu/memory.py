@@ -232,7 +232,9 @@ def transpose_tile(
 ) -> Any:
     """Copy a square tile, rows to columns. The steps are the bytes between its rows."""
     side = TRANSPOSE_SIDE
-    zips = [[lane // 2 + half + side * (lane % 2) for lane in range(side)] for half in (0, side // 2)]
+    zips = [
+        [lane // 2 + half + side * (lane % 2) for lane in range(side)] for half in (0, side // 2)
+    ]
 
     def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         reader = _Access(context, builder, signature.args, arguments)

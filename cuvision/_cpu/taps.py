@@ -63,7 +63,8 @@ def place_taps(
         position = position - floor(position / period) * period
         lowest, highest = 0, period
     elif sampling.padding == ZEROS or taps == BICUBIC:
-        lowest, highest = -3, size + 2  # from here on, every tap is outside
+        # From here on every tap is outside, even once a float32 has rounded the bound.
+        lowest, highest = -3, 2 * size + 2
     else:
         lowest, highest = 0, size - 1
     # Clamping also gives NaN a pixel, so that its NaN weight reaches the result.

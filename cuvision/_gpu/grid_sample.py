@@ -9,6 +9,7 @@ from cuvision._core.images import result_shape
 from cuvision._core.sampling import Sampling
 from cuvision._gpu.images import ENOUGH_BLOCKS, plan_access
 from cuvision._gpu.loader import MOST_BLOCKS_YZ, blocks_for, load_kernel, steps_of, type_name
+from cuvision._gpu.taps import describe_axis
 
 _THREADS = 256
 
@@ -27,7 +28,9 @@ def grid_sample(images: Array, grid: Array, sampling: Sampling, channels_last: b
     batch, channels = images.shape[:2]
     _, height, width, _ = grid.shape
     with images.device:
-        result = cupy.empty(result_shape(batch, channels, height, width, channels_last), images.dtype)
+        result = cupy.empty(
+            result_shape(batch, channels, height, width, channels_last), images.dtype
+        )
         if result.size == 0:
             return result
         if grid.dtype != images.dtype:
@@ -37,6 +40,8 @@ def grid_sample(images: Array, grid: Array, sampling: Sampling, channels_last: b
             "grid_sample", "grid_sample",
             **access.options, TAPS=sampling.taps, GRID=type_name(grid.dtype),
         )  # fmt: skip
+        down = describe_axis(access.images.height, access.images.row_step, sampling)
+        across = describe_axis(access.images.width, access.images.column_step, sampling)
         block = (access.lanes, _THREADS // access.lanes)
         tiles = blocks_for(height * width, block[1])
         # Each split places the taps again, so there are no more than it takes to fill the GPU.
@@ -46,7 +51,7 @@ def grid_sample(images: Array, grid: Array, sampling: Sampling, channels_last: b
             launch(
                 (tiles, splits, min(batch - first, MOST_BLOCKS_YZ)), block,
                 images, access.images, grid, _describe(grid),
-                sampling.padding, sampling.align_corners, first, result, access.planes,
+                down, across, sampling.padding, first, result, access.planes,
             )  # fmt: skip
     return result
 

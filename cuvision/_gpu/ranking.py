@@ -17,7 +17,10 @@ def rank(scores: Array) -> Array:
     """The indices of `scores`, best first."""
     scores = scores.astype(ranking_dtype(scores.dtype), copy=False)
     count, (step,) = len(scores), steps_of(scores)
-    options = {"SCORE": type_name(scores.dtype), "KEY": "uint64" if scores.itemsize == 8 else "uint32"}
+    options = {
+        "SCORE": type_name(scores.dtype),
+        "KEY": "uint64" if scores.itemsize == 8 else "uint32",
+    }
     if count <= MOST_TO_COUNT:
         order = cupy.empty(count, INDEX)
         launch = load_kernel("ranking", "rank_by_counting", **options)

@@ -45,7 +45,9 @@ def _join(per_image: list[Array], real: DType) -> Array:
     first_row = 0
     for image, boxes in enumerate(per_image):
         if length := len(boxes):
-            by_dtype[boxes.dtype].append((boxes.data.ptr, *steps_of(boxes), length, image, first_row))
+            by_dtype[boxes.dtype].append(
+                (boxes.data.ptr, *steps_of(boxes), length, image, first_row)
+            )
             first_row += length
     most = constant("join_boxes", "MOST_SOURCES")
     for dtype, entries in by_dtype.items():

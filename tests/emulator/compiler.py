@@ -49,7 +49,10 @@ class CheckedFunction(cupy.cuda.function.Function):
         if not all(grid):
             raise ValueError(f"{name}: CuPy would run the empty grid {grid} as one block")
         for position, argument in enumerate(args):
-            given, wanted = _describe(argument), (chr(kernel.kinds[position]), kernel.sizes[position])
+            given, wanted = (
+                _describe(argument),
+                (chr(kernel.kinds[position]), kernel.sizes[position]),
+            )
             if given != wanted:
                 raise TypeError(
                     f"{name}: argument {position} is {_spell(*given)}, "
@@ -104,7 +107,18 @@ def _compile(source, flags, library):
     with tempfile.TemporaryDirectory(dir=library.parent) as scratch:
         draft = Path(scratch, "draft.so")
         command = [os.environ.get("EMULATOR_CXX", "g++"), *flags, f"-I{INCLUDE}"]
-        command += ["-include", "device.h", "-x", "c++", "-", "-x", "none", "-o", draft, *_LIBRARIES]
+        command += [
+            "-include",
+            "device.h",
+            "-x",
+            "c++",
+            "-",
+            "-x",
+            "none",
+            "-o",
+            draft,
+            *_LIBRARIES,
+        ]
         done = subprocess.run(command, input=source, capture_output=True, text=True)
         if done.returncode:
             raise cupy.cuda.compiler.CompileException(done.stderr, source, "kernel", flags, "g++")

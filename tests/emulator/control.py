@@ -9,15 +9,13 @@ IS_ACTIVE = "CUVISION_EMULATOR" in os.environ
 ORDERS = ("forward", "reversed", "shuffled")
 WARP_SIZES = (32, 64)
 
-# Library calls that NumPy stood in for. Each hides launches, so they are counted apart.
-stand_ins = []
-
 
 class _Settings(ctypes.Structure):
     _fields_ = tuple((name, ctypes.c_int) for name in ("warp_size", "order", "detects_races"))
 
 
-_TOTALS = ("launches", "syncs", "stream_waits", "uploads")
+# NumPy stands in for sorts and matmuls. Each hides launches, so they are counted apart.
+_TOTALS = ("launches", "syncs", "stream_waits", "uploads", "sorts", "matmuls")
 _GAUGES = ("bytes_in_use", "peak_bytes", "last_device", "last_stream")
 
 
@@ -41,16 +39,19 @@ def schedule(warp_size=64, order="shuffled", detects_races=True):
         settings.__init__(*before)
 
 
+def running_totals():
+    return _variable(_Counters, "emulator_counters")
+
+
 @contextlib.contextmanager
 def counting():
     """Gives a record that holds, once the block ends, what the block did."""
-    counters = _variable(_Counters, "emulator_counters")
+    counters = running_totals()
     counters.peak_bytes = counters.bytes_in_use
-    before, calls = _Counters.from_buffer_copy(counters), len(stand_ins)
+    before = _Counters.from_buffer_copy(counters)
     counts = SimpleNamespace()
     yield counts
     for name in _TOTALS:
         setattr(counts, name, getattr(counters, name) - getattr(before, name))
     counts.peak_bytes = counters.peak_bytes - before.bytes_in_use
     counts.device, counts.stream = counters.last_device, counters.last_stream
-    counts.stand_ins = stand_ins[calls:]

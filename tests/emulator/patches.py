@@ -24,18 +24,20 @@ def _memory(pointer, dtype, shape, strides=None):
 
 
 def _sort(dtype, data, _keys, shape):
-    control.stand_ins.append("sort")
+    control.running_totals().sorts += 1
     _memory(data, dtype, shape).sort(kind="stable")
 
 
 def _argsort(dtype, indices, data, _keys, shape):
-    control.stand_ins.append("argsort")
+    control.running_totals().sorts += 1
     _memory(indices, np.int64, shape)[...] = _memory(data, dtype, shape).argsort(kind="stable")
 
 
 def _matmul(first, second, out=None):
-    control.stand_ins.append("matmul")
-    product = np.matmul(*(_memory(a.data.ptr, a.dtype, a.shape, a.strides) for a in (first, second)))
+    control.running_totals().matmuls += 1
+    product = np.matmul(
+        *(_memory(a.data.ptr, a.dtype, a.shape, a.strides) for a in (first, second))
+    )
     out = cupy.empty(product.shape, product.dtype) if out is None else out
     _memory(out.data.ptr, out.dtype, out.shape, out.strides)[...] = product
     return out

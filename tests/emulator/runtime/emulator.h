@@ -27,7 +27,8 @@ struct Settings {
 };
 
 struct Counters {
-  int64_t launches, syncs, stream_waits, uploads, bytes_in_use, peak_bytes, last_device, last_stream;
+  int64_t launches, syncs, stream_waits, uploads, sorts, matmuls;
+  int64_t bytes_in_use, peak_bytes, last_device, last_stream;
 };
 
 // Every entry point holds this, so the emulated devices do one thing at a time.

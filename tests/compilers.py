@@ -1,0 +1,106 @@
+"""NVRTC and hipRTC through ctypes. Neither needs a driver or a GPU."""
+
+import ctypes
+import functools
+import importlib.util
+import io
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import msgpack
+from elftools.elf.elffile import ELFFile
+
+from cuvision._gpu.sources import compiler_flags
+
+HIPRTC = Path(__file__).parents[1] / "build" / "hiprtc"
+
+
+class Usage(NamedTuple):
+    """What a compiled kernel needs."""
+
+    registers: int
+    spilled: int  # bytes of stack or scratch memory, and spills
+
+
+class NotInstalled(Exception):
+    pass
+
+
+class CompileError(Exception):
+    pass
+
+
+@functools.cache
+def _nvrtc():
+    package = importlib.util.find_spec("nvidia")
+    for folder in package.submodule_search_locations if package else ():
+        for path in Path(folder).glob("cu13/lib/libnvrtc.so.13"):
+            ctypes.CDLL(str(next(path.parent.glob("libnvrtc-builtins.so.*"))))
+            return ctypes.CDLL(str(path))
+    raise NotInstalled("NVRTC is not installed: it comes with the dev extra, on Linux")
+
+
+@functools.cache
+def _hiprtc():
+    if not (HIPRTC / "installed").exists():
+        raise NotInstalled("hipRTC is not installed: `make hiprtc` does that, with micromamba")
+    return ctypes.CDLL(str(HIPRTC / "lib" / "libhiprtc.so"))
+
+
+def _compile(library, prefix, code_name, source, flags):
+    """The binary and the log. The two compilers have one interface under two prefixes."""
+
+    def fetch(what):
+        size = ctypes.c_size_t()
+        getattr(library, f"{prefix}Get{what}Size")(program, ctypes.byref(size))
+        buffer = ctypes.create_string_buffer(size.value + 1)
+        if size.value:
+            getattr(library, f"{prefix}Get{what}")(program, buffer)
+        return buffer.raw[: size.value]
+
+    program = ctypes.c_void_p()
+    create = getattr(library, f"{prefix}CreateProgram")
+    assert create(ctypes.byref(program), source.encode(), b"kernel.cu", 0, None, None) == 0
+    try:
+        arguments = (ctypes.c_char_p * len(flags))(*map(str.encode, flags))
+        status = getattr(library, f"{prefix}CompileProgram")(program, len(flags), arguments)
+        log = fetch("ProgramLog").decode().rstrip("\0")
+        if status or "warning" in log:
+            raise CompileError(log)
+        return fetch(code_name), log
+    finally:
+        getattr(library, f"{prefix}DestroyProgram")(ctypes.byref(program))
+
+
+def compile_cubin(source, options, architecture):
+    flags = [*compiler_flags(options, is_hip=False), f"-arch={architecture}", "--ptxas-options=-v"]
+    flags += ["--device-as-default-execution-space", "-ftz=true"]  # as CuPy adds
+    return _compile(_nvrtc(), "nvrtc", "CUBIN", source, flags)
+
+
+def compile_code_object(source, options, architecture):
+    flags = [*compiler_flags(options, is_hip=True), f"--offload-arch={architecture}"]
+    flags += ["-fcuda-flush-denormals-to-zero"]  # as CuPy adds
+    flags += ["--hiprtc-no-builtin-header", "-D__HIPCC_RTC__"]
+    flags += ["-include", str(HIPRTC / "hiprtc_runtime.h")]
+    return _compile(_hiprtc(), "hiprtc", "Code", source, flags)[0]
+
+
+def measure(source, options, architecture):
+    """Compile a source, and give the `Usage` of each of its kernels by name."""
+    if architecture.startswith("sm_"):
+        _, log = compile_cubin(source, options, architecture)
+        usages = {}
+        for report in log.split("Compiling entry function '")[1:]:
+            spills = re.findall(r"(\d+) bytes (?:stack frame|spill)", report)
+            registers = int(re.search(r"Used (\d+) registers", report)[1])
+            usages[report.partition("'")[0]] = Usage(registers, sum(map(int, spills)))
+        return usages
+    binary = ELFFile(io.BytesIO(compile_code_object(source, options, architecture)))
+    (note,) = binary.get_section_by_name(".note").iter_notes()
+    costs = (".private_segment_fixed_size", ".vgpr_spill_count", ".sgpr_spill_count")
+    return {
+        kernel[".name"]: Usage(kernel[".vgpr_count"], sum(kernel[cost] for cost in costs))
+        for kernel in msgpack.unpackb(note["n_descdata"])["amdhsa.kernels"]
+    }

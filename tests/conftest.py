@@ -1,0 +1,56 @@
+import os
+
+import hypothesis
+import numpy as np
+import pytest
+
+# Set before numba loads: kernels then check each access, so an overrun fails whatever it reads.
+os.environ.setdefault("NUMBA_BOUNDSCHECK", "1")
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+pytest.register_assert_rewrite("tests.support")
+
+from tests.emulator import control
+from tests.support import Backend, skip_unless_ci
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=int(os.environ.get("CUVISION_EXAMPLES", 100)),
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],
+)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all-variants", action="store_true", help="compile every kernel variant")
+
+
+def pytest_runtest_setup(item):
+    # Beside a real GPU, `make test` runs these in a pass of their own.
+    if item.get_closest_marker("emulator") and not control.IS_ACTIVE:
+        skip = pytest.skip if os.environ.get("CUVISION_REQUIRE_GPU") else skip_unless_ci
+        skip("needs the emulator: run under tests/emulator/run")
+
+
+@pytest.fixture(scope="session")
+def cupy():
+    try:
+        import cupy
+
+        cupy.cuda.runtime.getDeviceCount()
+    except (ImportError, RuntimeError) as error:
+        skip = pytest.fail if os.environ.get("CUVISION_REQUIRE_GPU") else skip_unless_ci
+        skip(f"no GPU ({type(error).__name__}): use one, or run under tests/emulator/run")
+    return cupy
+
+
+@pytest.fixture(scope="session")
+def gpu(cupy):
+    return Backend(cupy)
+
+
+@pytest.fixture(scope="session", params=["cpu", "gpu"])
+def backend(request):
+    return Backend(np) if request.param == "cpu" else request.getfixturevalue("gpu")

@@ -1,0 +1,138 @@
+"""What the tests share: a backend to run one test body on, and inputs that are awkward to read."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).parents[1]
+FLOATS = [np.dtype(kind) for kind in (np.float16, ml_dtypes.bfloat16, np.float32, np.float64)]
+
+
+def skip_unless_ci(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+class Backend:
+    """Runs ops on NumPy data, which it moves to its device with every stride kept."""
+
+    def __init__(self, xp):
+        self.xp = xp
+        self.is_gpu = xp is not np
+
+    def put(self, value):
+        if isinstance(value, list):
+            return [self.put(entry) for entry in value]
+        if not self.is_gpu or not isinstance(value, np.ndarray):
+            return value
+        if value.size == 0:
+            return self.xp.empty(value.shape, value.dtype)
+        # Just the bytes that the view spans, so that a kernel which strays from them is caught.
+        span, start = _span_of(value)
+        return self.xp.ndarray(
+            value.shape, value.dtype, self.xp.asarray(span).data + start, value.strides
+        )
+
+    def get(self, array):
+        return array.get() if self.is_gpu else array
+
+    def call(self, op, *arguments, **options):
+        """The result in NumPy, once it is seen to be fresh and the inputs to be untouched."""
+        moved = [self.put(argument) for argument in arguments]
+        arrays = [array for array in moved if isinstance(array, self.xp.ndarray)]
+        before = [self._bytes_of(array) for array in arrays]
+        result = op(*moved, **options)
+        assert type(result) is self.xp.ndarray
+        assert result.flags.c_contiguous
+        assert [self._bytes_of(array) for array in arrays] == before
+        return self.get(result)
+
+    def _bytes_of(self, array):
+        if not self.is_gpu:
+            return _span_of(array)[0].tobytes() if array.size else b""
+        memory = array.data.mem
+        start = self.xp.cuda.MemoryPointer(memory, 0)
+        return self.xp.ndarray(memory.size, np.uint8, start).get().tobytes()
+
+
+def _span_of(array):
+    """The memory from a view's lowest element to its highest, and the byte its first is at."""
+    reach = [(n - 1) * stride for n, stride in zip(array.shape, array.strides, strict=True)]
+    lowest = array[tuple(slice(-1, None) if step < 0 else slice(1) for step in reach)]
+    size = sum(map(abs, reach)) + array.itemsize
+    span = np.lib.stride_tricks.as_strided(lowest.reshape(1).view(np.uint8), (size,), (1,))
+    return span, -sum(min(step, 0) for step in reach)
+
+
+def noise(*shape, dtype=np.float32, low=-1.0, high=1.0, seed=0):
+    return np.random.default_rng([seed, *shape]).uniform(low, high, shape).astype(dtype)
+
+
+def assert_close(result, expected, dtype, positions=32):
+    """For data in [-1, 1], sampled at coordinates of up to `positions` pixels.
+
+    A coordinate takes a few roundings in the compute type, and neighbouring pixels differ by at
+    most 2. Then the result is rounded once to its own type.
+    """
+    assert (result.shape, result.dtype) == (expected.shape, dtype)
+    compute = np.finfo(np.float64 if dtype == np.float64 else np.float32)
+    np.testing.assert_allclose(
+        result.astype(np.float64),
+        expected,
+        rtol=float(ml_dtypes.finfo(dtype).eps) / 2,
+        atol=8 * positions * float(compute.eps),
+    )
+
+
+def _flipped(array):
+    return np.flip(np.flip(array).copy())
+
+
+def _transposed(array):
+    return np.asfortranarray(array)
+
+
+def _second_axis_last(array):
+    return np.moveaxis(np.moveaxis(array, 1, -1).copy(), -1, 1) if array.ndim > 1 else array
+
+
+def _gapped(array):
+    memory = np.full([2 * length + 1 for length in array.shape], np.nan, array.dtype)
+    view = memory[(slice(1, None, 2),) * array.ndim]
+    view[...] = array
+    return view
+
+
+def _read_only(array):
+    array = array.copy()
+    array.flags.writeable = False
+    return array
+
+
+# Each gives an equal array that lies differently in memory.
+VIEWS = {
+    "reversed": _flipped,
+    "transposed": _transposed,
+    "second-axis-last": _second_axis_last,
+    "gapped": _gapped,
+    "read-only": _read_only,
+}
+
+
+def run_python(code, cwd=ROOT, **environment):
+    """What a script prints in a fresh interpreter. It must succeed, and warn of nothing."""
+    done = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(code)],
+        cwd=cwd,
+        env={**os.environ, **environment},
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    assert (done.returncode, done.stderr) == (0, ""), done.stderr
+    return done.stdout.strip()

@@ -1,0 +1,92 @@
+"""Compiling CPU kernels: one form for each dtype, checked accesses, and the cache on disk."""
+
+import shutil
+
+import numba
+import numpy as np
+import pytest
+
+from cuvision._cpu.jit import Input, kernel
+from cuvision._cpu.memory import load, peek
+from cuvision._cpu.simd import greatest
+from tests.support import ROOT, VIEWS, noise, run_python
+
+# Prints a result, and whether its kernel came from the cache.
+RANK = """
+    import numpy as np
+    from cuvision._cpu import sorting
+    entries = sorting.sort_entries(np.array([2, 1]) << sorting.INDEX_BITS | [0, 1], 8)
+    print(entries & 1, bool(sorting._sort_digits.dispatcher.stats.cache_hits))
+"""
+COMPILED, CACHED = "[1 0] False", "[1 0] True"
+
+
+@pytest.fixture
+def private_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUVISION_CACHE_DIR", str(tmp_path))
+
+
+@pytest.mark.usefixtures("private_cache")
+def test_strided_and_read_only_arrays_share_one_variant():
+    @kernel
+    def corner(array: Input) -> float:
+        return peek(array, (2, 3))
+
+    array = noise(3, 4)
+    assert {corner(view(array)) for view in VIEWS.values()} == {array[2, 3].item()}
+    assert len(corner.dispatcher.signatures) == 1
+
+
+@pytest.mark.skipif(not numba.config.BOUNDSCHECK, reason="NUMBA_BOUNDSCHECK is off")
+@pytest.mark.usefixtures("private_cache")
+def test_the_suite_runs_with_vector_accesses_checked():
+    @kernel
+    def largest_of_four(array: Input, start: int) -> float:
+        return greatest(load(array, (start,), 4))
+
+    array = np.arange(20.0)[5:15]
+    assert largest_of_four(array, 6) == 14
+    for start in (7, -1):
+        with pytest.raises(IndexError):
+            largest_of_four(array, start)
+
+
+def test_a_second_process_loads_from_the_cache_and_a_damaged_file_is_replaced(tmp_path):
+    def run():
+        return run_python(RANK, CUVISION_CACHE_DIR=str(tmp_path))
+
+    assert [run(), run()] == [COMPILED, CACHED]
+    (file,) = tmp_path.iterdir()
+    content = bytearray(file.read_bytes())
+    content[len(content) // 2] ^= 1
+    file.write_bytes(content)
+    assert [run(), run()] == [COMPILED, CACHED]
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    ignore = shutil.ignore_patterns("__pycache__")
+    shutil.copytree(ROOT / "cuvision", tmp_path / "cuvision", ignore=ignore)
+    return tmp_path
+
+
+def test_a_change_in_a_helpers_file_is_noticed(checkout):
+    def run():
+        return run_python(RANK, cwd=checkout, CUVISION_CACHE_DIR=str(checkout / "cache"))
+
+    assert [run(), run()] == [COMPILED, CACHED]
+    with (checkout / "cuvision/_cpu/memory.py").open("a") as helper:
+        helper.write("# changed\n")
+    assert run() == COMPILED
+
+
+def test_an_unwritable_install_uses_the_users_cache_or_none(checkout):
+    # A file in the folder's place stops even root from writing there.
+    blocked = checkout / "cuvision/_cpu/__pycache__"
+    blocked.write_text("")
+
+    def run(home):
+        unset = dict.fromkeys(["CUVISION_CACHE_DIR", "NUMBA_CACHE_DIR", "XDG_CACHE_HOME"], "")
+        return run_python(RANK, cwd=checkout, HOME=str(home), **unset)
+
+    assert [run(blocked), run(checkout), run(checkout)] == [COMPILED, COMPILED, CACHED]

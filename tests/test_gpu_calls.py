@@ -1,0 +1,136 @@
+"""What a call does on a GPU besides computing: its device, stream, launches, syncs and memory."""
+
+from collections import namedtuple
+
+import numpy as np
+import pytest
+
+import cuvision
+from cuvision._gpu.parameters import Declarations
+from tests.emulator import control
+from tests.support import noise
+from tests.test_nms import scene
+from tests.test_roi_align import BOXES
+
+CALLS = {
+    "nms": (cuvision.nms, scene(300), noise(300), 0.5),
+    "roi_align": (cuvision.roi_align, noise(2, 8, 13, 17), BOXES, 3),
+    "roi_align-batched": (cuvision.roi_align, noise(2, 8, 13, 17), noise(2, 5, 4), 3),
+    "roi_align-list": (cuvision.roi_align, noise(20, 8, 13, 17), [noise(3, 4)] * 20, 3),
+    "grid_sample": (cuvision.grid_sample, noise(2, 3, 5, 7), noise(2, 4, 4, 2)),
+}
+
+
+@pytest.fixture
+def second_device(cupy):
+    if cupy.cuda.runtime.getDeviceCount() < 2:
+        pytest.skip("needs two GPUs")
+    return cupy.cuda.Device(1)
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_the_arrays_device_is_current_for_the_call_alone(gpu, second_device, name):
+    op, *arguments = CALLS[name]
+    with second_device:
+        moved = gpu.put(arguments)
+    result = op(*moved)
+    assert (result.device.id, gpu.xp.cuda.runtime.getDevice()) == (1, 0)
+    np.testing.assert_allclose(result.get(), op(*arguments), atol=1e-6)
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_arrays_on_two_gpus_are_refused(gpu, second_device, name):
+    op, first, second, *rest = CALLS[name]
+    with second_device:
+        second = gpu.put(second)
+    with pytest.raises(ValueError, match=r"on one device, got \w+ on GPU 0, \S+ on GPU 1"):
+        op(gpu.put(first), second, *rest)
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_host_and_gpu_arrays_together_are_refused(gpu, name):
+    op, first, second, *rest = CALLS[name]
+    with pytest.raises(ValueError, match=r"on one device, got \w+ on GPU 0, \S+ on the CPU"):
+        op(gpu.put(first), second, *rest)
+    with pytest.raises(ValueError, match=r"on one device, got \w+ on the CPU, \S+ on GPU 0"):
+        op(first, gpu.put(second), *rest)
+
+
+def test_lists_and_empty_results_follow_the_arrays_device(gpu, second_device):
+    with second_device:
+        scores, nothing = gpu.put([noise(2), noise(0)])
+    result = cuvision.nms([[0, 0, 1, 1], [0, 0, 1, 1]], scores, 0.5)
+    assert (result.device.id, len(result)) == (1, 1)
+    assert cuvision.nms([], nothing, 0.5).device.id == 1
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_work_goes_on_the_callers_stream(gpu, name):
+    op, *arguments = CALLS[name]
+    with gpu.xp.cuda.Stream(non_blocking=True) as stream:
+        moved = gpu.put(arguments)
+        result = op(*moved).get()
+        if control.IS_ACTIVE:
+            with control.counting() as counts:
+                op(*moved)
+            assert counts.stream == stream.ptr != 0
+    np.testing.assert_allclose(result, op(*arguments), atol=1e-6)
+
+
+@pytest.mark.emulator
+@pytest.mark.parametrize(
+    ("name", "launches", "syncs", "workspace"),
+    [
+        ("nms", 3, 1, 300 * 8 + 11 * 320 * 4 + 4),
+        ("roi_align", 1, 0, 0),
+        ("roi_align-batched", 1, 0, 0),
+        ("roi_align-list", 2, 0, 60 * 5 * 4),
+        ("grid_sample", 1, 0, 0),
+    ],
+)
+def test_counts(gpu, name, launches, syncs, workspace):
+    op, *arguments = CALLS[name]
+    moved = gpu.put(arguments)
+    with control.counting() as counts:
+        result = op(*moved)
+    assert (counts.launches, counts.syncs, counts.uploads, counts.sorts) == (launches, syncs, 0, 0)
+    assert counts.peak_bytes - (0 if name == "nms" else result.nbytes) == workspace
+
+
+@pytest.mark.emulator
+def test_nms_workspace_is_linear_and_it_syncs_once(gpu):
+    count = 20_000
+    boxes, scores = gpu.put([scene(count), noise(count)])
+    with control.counting() as counts:
+        cuvision.nms(boxes, scores, 0.5, max_detections=10)
+    assert (counts.syncs, counts.uploads, counts.sorts) == (1, 0, 1)
+    assert counts.peak_bytes <= 16 * count + 4096**2 // 8
+
+
+@pytest.mark.emulator
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_strided_and_channels_last_arrays_are_read_in_place(gpu, dtype):
+    images = gpu.put(noise(2, 13, 17, 8, dtype=dtype)).transpose(0, 3, 1, 2)
+    grid = gpu.put(noise(2, 2, 9, 9, dtype=dtype)).transpose(0, 2, 3, 1)
+    for view in (images, images[:, ::-1, ::2]):
+        with control.counting() as counts:
+            result = cuvision.grid_sample(view, grid)
+        assert (counts.launches, counts.peak_bytes) == (1, result.nbytes)
+
+
+def test_the_launcher_types_every_scalar():
+    source = """using real = widened<DATA>;
+constexpr int N = 2;
+struct Pair {
+  int small;  // padded
+  real wide[N], last;
+};
+extern "C" __global__ void __launch_bounds__(32) k(const real* data, real a, int b, Pair pair) {}"""
+    pointer, real, integer, record = Declarations(source, {"DATA": "float64"}).converters("k")
+    assert (repr(real(1)), repr(integer(True))) == ("np.float64(1.0)", "np.int32(1)")
+    packed = record(namedtuple("Pair", "small wide last")(1, (2, 3), 4))
+    assert packed.tobytes()[8:] == np.float64([2, 3, 4]).tobytes()
+    with pytest.raises(AssertionError, match="data must point to float64, got float32"):
+        pointer(noise(3))
+    with pytest.raises(OverflowError):
+        integer(2**31)

@@ -1,0 +1,60 @@
+"""The package as a user meets it: its import, its wheel and its documentation."""
+
+import doctest
+import re
+import zipfile
+
+import pytest
+from hatchling.builders.wheel import WheelBuilder
+
+import cuvision
+from tests.support import ROOT, run_python
+
+
+def test_import_loads_neither_backend_and_the_cpu_never_loads_cupy():
+    code = """
+        import sys, cuvision
+        heavy = ["numba", "cupy", "ml_dtypes", "torch"]
+        print([name for name in heavy if name in sys.modules])
+        cuvision.nms([[0, 0, 1, 1]], [1.0], 0.5)
+        print([name for name in heavy if name in sys.modules])
+    """
+    assert run_python(code).splitlines() == ["[]", "['numba']"]
+
+
+@pytest.mark.usefixtures("cupy")
+def test_a_wheel_outside_the_checkout_finds_its_kernels(tmp_path):
+    (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(tmp_path)
+        names = archive.namelist()
+    assert {name.split("/")[0] for name in names} == {
+        "cuvision",
+        f"cuvision-{cuvision.__version__}.dist-info",
+    }
+    assert {
+        f"cuvision/raw_kernels/{path.name}" for path in (ROOT / "raw_kernels").iterdir()
+    } <= set(names)
+    code = """
+        import sys, cupy, cuvision
+        print(cuvision.nms(cupy.asarray([[0.0, 0, 2, 2], [0, 0, 2, 3]]), [1.0, 2.0], 0.5))
+        print(cuvision._gpu.sources.FOLDER, "numba" in sys.modules)
+    """
+    folder = tmp_path / "cuvision" / "raw_kernels"
+    assert run_python(code, cwd=tmp_path).splitlines() == ["[1]", f"{folder} False"]
+
+
+@pytest.mark.parametrize("name", [name for name in cuvision.__all__ if name != "get_num_threads"])
+def test_docstring_examples(name):
+    (examples, *_) = doctest.DocTestFinder().find(getattr(cuvision, name), name, globs={})
+    failed, attempted = doctest.DocTestRunner().run(examples)
+    assert (failed, attempted > 0) == (0, True)
+
+
+def test_the_readmes_example():
+    (example,) = re.findall(
+        r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL
+    )
+    names = {}
+    exec(example, names)
+    assert names["crops"].shape[0] == len(names["keep"]) > 0

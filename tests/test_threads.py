@@ -1,0 +1,124 @@
+"""The CPU thread pool."""
+
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import cuvision
+from benchmarks import scenes
+from cuvision._cpu.threads import share, spread
+from tests.support import noise, run_python
+
+FEATURES = noise(2, 96, 100, 100)
+# Large enough to be spread: in place, slab by slab, and with all threads on one slab.
+CALLS = [
+    lambda: cuvision.grid_sample(FEATURES[:, :3], scenes.turned_grid(2, 301, 299)),
+    lambda: cuvision.grid_sample(FEATURES, scenes.turned_grid(2, 101, 99)),
+    lambda: cuvision.grid_sample(FEATURES[:1, :32], scenes.turned_grid(1, 201, 199)),
+    lambda: cuvision.roi_align(FEATURES, scenes.regions(300, 2), 7, 1 / 8),
+    lambda: cuvision.roi_align(FEATURES[:, :3], scenes.regions(300, 2), 28, 1 / 8),
+]
+
+
+@pytest.fixture(autouse=True)
+def restore_thread_count():
+    before = cuvision.get_num_threads()
+    yield
+    cuvision.set_num_threads(before)
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_results_are_the_same_bits_for_any_thread_count(call):
+    cuvision.set_num_threads(1)
+    serial = call().tobytes()
+    for threads in (2, 3, 16):
+        cuvision.set_num_threads(threads)
+        assert call().tobytes() == serial
+
+
+def test_slabs_give_what_single_channels_give():
+    grid, boxes = scenes.turned_grid(2, 101, 99), scenes.regions(300, 2)[::-1]
+    boxes[::7, 0] = -1
+    for op, arguments in [(cuvision.grid_sample, (grid,)), (cuvision.roi_align, (boxes, 7, 1 / 8))]:
+        apart = [op(FEATURES[:, [channel]], *arguments) for channel in range(90)]
+        np.testing.assert_array_equal(op(FEATURES[:, :90], *arguments), np.concatenate(apart, 1))
+
+
+def test_several_callers_at_once():
+    cuvision.set_num_threads(3)
+    expected = [call().tobytes() for call in CALLS]
+    with ThreadPoolExecutor(8) as callers:
+        assert list(callers.map(lambda call: call().tobytes(), CALLS * 4)) == expected * 4
+
+
+def test_a_large_job_uses_every_thread_and_a_small_one_only_the_callers():
+    cuvision.set_num_threads(3)
+    all_started, seen = threading.Barrier(3), {}
+
+    def work(start, stop):
+        if threading.get_ident() not in seen:
+            all_started.wait(60)
+        seen.setdefault(threading.get_ident(), []).extend(range(start, stop))
+
+    spread(work, 5, 1000, cost=1e7)
+    assert len(seen) == 3
+    assert sorted(item for items in seen.values() for item in items) == list(range(5, 1000))
+    small = []
+    spread(lambda *span: small.append((threading.get_ident(), span)), 0, 1000, cost=1e3)
+    assert small == [(threading.get_ident(), (0, 1000))]
+
+
+def test_a_helpers_error_reaches_the_caller():
+    cuvision.set_num_threads(2)
+    caller, has_failed = threading.get_ident(), threading.Event()
+
+    def worker(tasks):
+        if threading.get_ident() != caller:
+            has_failed.set()
+            raise KeyError("from the helper")
+        has_failed.wait(60)
+
+    with pytest.raises(KeyError, match="from the helper"):
+        share(worker, range(10), 2)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_gets_a_new_pool_and_exit_handlers_can_call():
+    code = """
+        import atexit, os, threading, warnings
+        from tests.test_threads import CALLS
+        warnings.simplefilter("ignore")  # Python's own, about forking with threads
+        expected = CALLS[0]().tobytes()
+        if os.fork() == 0:
+            is_right = CALLS[0]().tobytes() == expected
+            os._exit(0 if is_right and threading.active_count() == 2 else 1)
+        print(os.wait()[1])
+        atexit.register(lambda: print(CALLS[0]().tobytes() == expected))
+    """
+    assert run_python(code, CUVISION_NUM_THREADS="2").split() == ["0", "True"]
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
+def test_the_default_count():
+    code = """
+        import os, cuvision
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        try:
+            print(cuvision.get_num_threads())
+        except ValueError as error:
+            print(error)
+    """
+    assert run_python(code, CUVISION_NUM_THREADS="") == "1"
+    assert run_python(code, CUVISION_NUM_THREADS="5") == "5"
+    assert run_python(code, CUVISION_NUM_THREADS="many").startswith("CUVISION_NUM_THREADS must be")
+
+
+@pytest.mark.parametrize(
+    ("count", "error"), [(0, ValueError), (10**6, ValueError), (1.5, TypeError)]
+)
+def test_a_bad_count(count, error):
+    with pytest.raises(error, match=r"^set_num_threads: n must be"):
+        cuvision.set_num_threads(count)
