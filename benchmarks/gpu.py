@@ -47,9 +47,8 @@ def run(rows: list[Row], rounds: int) -> None:
         return wall_time(lambda: (call(), cupy.cuda.runtime.deviceSynchronize()))
 
     bandwidth = 2 * source.nbytes / race({"copy": [copy]}, rounds, on_device)["copy"]
-    print(
-        f"\n{device['name'].decode()}, copying at {bandwidth / 1e9:.0f} GB/s; CuPy {cupy.__version__}"
-    )
+    card = f"{device['name'].decode()}, copying at {bandwidth / 1e9:.0f} GB/s"
+    print(f"\n{card}; CuPy {cupy.__version__}, torch {torch.__version__}")
     print_header(
         "Work", "Form", "Device", "Wall", "torch, device", "torch, wall", "× torch", "Of copy"
     )
@@ -97,7 +96,7 @@ def _contestants(
         ours.append(functools.partial(op, data, other))
         if torch.cuda.is_available():
             tensor = torch.from_dlpack(data.transpose(from_layout) if from_layout else data)
-            # torch wants coordinates in the data's dtype. Ours stay float32, and so move more bytes.
+            # torch wants coordinates in the data's dtype. Ours stay float32: more bytes to move.
             theirs.append(
                 functools.partial(case.torch, tensor, torch.from_dlpack(other).to(tensor.dtype))
             )

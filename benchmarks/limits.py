@@ -43,17 +43,27 @@ def _overhead(rounds: int) -> None:
     calls = {
         "`nms` on ten boxes": (cuvision.nms, scenes.clustered_boxes(10, 3), scenes.noise(10), 0.5),
         "`roi_align` on ten boxes, one channel, 2×2": (
-            cuvision.roi_align, image, scenes.regions(10, 1), 2, 1 / 32, 2,
+            cuvision.roi_align,
+            image,
+            scenes.regions(10, 1),
+            2,
+            1 / 32,
+            2,
         ),
-        "`grid_sample` at ten locations": (cuvision.grid_sample, image, scenes.turned_grid(1, 2, 5)),
-    }  # fmt: skip
+        "`grid_sample` at ten locations": (
+            cuvision.grid_sample,
+            image,
+            scenes.turned_grid(1, 2, 5),
+        ),
+    }
     times = race({label: [functools.partial(*call)] for label, call in calls.items()}, rounds)
     for label, seconds in times.items():
         _report(label, seconds, 25e-6, format_seconds)
 
 
 def _time_in_new_process(setup: str, statement: str, folder: str) -> float:
-    code = f"{setup}\nimport time\nt = time.perf_counter()\n{statement}\nprint(time.perf_counter() - t)"
+    lines = [setup, "from time import perf_counter as now", "start = now()", statement]
+    code = "\n".join([*lines, "print(now() - start)"])
     path = os.pathsep.join([folder, str(Path(__file__).parents[1])])
     environment = {**os.environ, "CUVISION_CACHE_DIR": folder, "PYTHONPATH": path}
     return float(subprocess.check_output([sys.executable, "-c", code], env=environment))
@@ -84,49 +94,47 @@ def _start_up(rounds: int) -> None:
 def _memory() -> None:
     """Kernels allocate nothing, so NumPy's own account of its arrays is the whole of it."""
     features, frames = scenes.noise(2, 256, 100, 168), scenes.noise(1, 32, 1080, 1920)
-    calls: dict[str, tuple[Any, ...]] = {
-        "`nms` on 100,000 boxes": (cuvision.nms, scenes.scattered_boxes(10**5), scenes.noise(10**5), 0.5),
-        "`nms` on 1,000,000": (cuvision.nms, scenes.scattered_boxes(10**6), scenes.noise(10**6), 0.5),
-        "`roi_align`, 1,000 regions": (cuvision.roi_align, features, scenes.regions(1000, 2), 7, 1 / 8),
-        "`grid_sample`, 2×256×100×168": (cuvision.grid_sample, features, scenes.turned_grid(2, 100, 168)),
-        "`grid_sample`, 1×32×1080×1920": (cuvision.grid_sample, frames, scenes.turned_grid(1, 1080, 1920)),
-    }  # fmt: skip
-    for label, (op, *arguments) in calls.items():
-        op(*arguments)
+    calls = {
+        "100,000 boxes": _suppress(10**5),
+        "1,000,000 boxes": _suppress(10**6),
+        "1,000 regions of 2×256×100×168": _pool(features, 1000),
+        "2×256×100×168": _sample(features),
+        "1×32×1080×1920": _sample(frames),
+    }
+    for label, call in calls.items():
+        call()
         tracemalloc.start()
-        result = op(*arguments)
+        result = call()
         extra = tracemalloc.get_traced_memory()[1] - result.nbytes
         tracemalloc.stop()
-        limit = sum(array.nbytes for array in arguments[:2]) + 64 * _MB
-        _report(
-            f"Memory beyond the result, {label}", extra, limit, lambda size: f"{size / _MB:.1f} MB"
-        )
+        limit = sum(array.nbytes for array in call.args[:2]) + 64 * _MB
+        label = f"Memory beyond the result, `{call.func.__name__}` on {label}"
+        _report(label, extra, limit, lambda size: f"{size / _MB:.1f} MB")
 
 
 def _growth(rounds: int) -> None:
     features = scenes.noise(2, 64, 100, 168)
-
-    def suppress(count: int) -> Callable[[], Any]:
-        return functools.partial(
-            cuvision.nms, scenes.scattered_boxes(count), scenes.noise(count), 0.5
-        )
-
-    def pool(count: int) -> Callable[[], Any]:
-        return functools.partial(
-            cuvision.roi_align, features, scenes.regions(count, 2), 7, 1 / 8, 2
-        )
-
-    def sample(count: int) -> Callable[[], Any]:
-        arrays = scenes.noise(count, 3, 480, 640), scenes.turned_grid(count, 480, 640)
-        return functools.partial(cuvision.grid_sample, *arrays)
-
     for label, call, count in [
-        ("`nms` on {:,} scattered boxes", suppress, 100_000),
-        ("`roi_align` on {:,} regions", pool, 3_000),
-        ("`grid_sample` on {:,} VGA images", sample, 10),
+        ("`nms` on {:,} scattered boxes", _suppress, 10_000),
+        ("`nms` on {:,} scattered boxes", _suppress, 100_000),
+        ("`roi_align` on {:,} regions", functools.partial(_pool, features), 3_000),
+        ("`grid_sample` on {:,} VGA images", lambda n: _sample(scenes.noise(n, 3, 480, 640)), 10),
     ]:
         times = race({"small": [call(count)], "large": [call(10 * count)]}, rounds)
-        if call is suppress:
-            _report(label.format(10 * count), times["large"], 1, format_seconds)
         ratio = times["large"] / times["small"]
         print_row(f"{label.format(10 * count)}, against {count:,}", f"{ratio:.1f}×", "about 10×")
+    seconds = race({"nms": [_suppress(10**6)]}, rounds)["nms"]
+    _report("`nms` on 1,000,000 scattered boxes", seconds, 1, format_seconds)
+
+
+def _suppress(count: int) -> functools.partial[Any]:
+    return functools.partial(cuvision.nms, scenes.scattered_boxes(count), scenes.noise(count), 0.5)
+
+
+def _pool(features: scenes.Floats, count: int) -> functools.partial[Any]:
+    return functools.partial(cuvision.roi_align, features, scenes.regions(count, 2), 7, 1 / 8, 2)
+
+
+def _sample(images: scenes.Floats) -> functools.partial[Any]:
+    grid = scenes.turned_grid(len(images), *images.shape[2:])
+    return functools.partial(cuvision.grid_sample, images, grid)

@@ -9,8 +9,8 @@ os.environ.setdefault("NUMBA_BOUNDSCHECK", "1")
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 pytest.register_assert_rewrite("tests.support")
 
-from tests.emulator import control
-from tests.support import Backend, skip_unless_ci
+from tests.emulator import control  # noqa: E402
+from tests.support import Backend, skip_unless_ci  # noqa: E402
 
 hypothesis.settings.register_profile(
     "seeded",

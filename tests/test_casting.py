@@ -95,7 +95,7 @@ def test_bad_arguments():
 
 
 def check_every_half(backend, dtype):
-    """Each value is copied exactly, and each point between two neighbours rounds as NumPy's does."""
+    """Each value is copied exactly, and points between neighbours round as NumPy rounds them."""
     values = np.arange(2**16, dtype=np.uint16).view(dtype)
     pairs = np.stack([values, np.roll(values, -1)], axis=1)[None, :, None]
     with np.errstate(all="ignore"):

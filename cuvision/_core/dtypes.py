@@ -20,7 +20,8 @@ def bfloat16(op: str) -> DType:
         import ml_dtypes
     except ImportError as error:
         raise ImportError(f"{op}: bfloat16 needs ml_dtypes; pip install ml_dtypes") from error
-    return np.dtype(ml_dtypes.bfloat16)
+    dtype: DType = np.dtype(ml_dtypes.bfloat16)
+    return dtype
 
 
 def is_bfloat16(dtype: DType) -> bool:

@@ -1,4 +1,4 @@
-"""The arguments that region ops share: boxes in their three forms, and the bins they are cut into."""
+"""What region ops share: boxes in their three forms, and the bins that they are cut into."""
 
 import math
 from typing import Any, NamedTuple, TypeAlias

@@ -2,29 +2,32 @@
 
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from cuvision._core.boxes import CXCYWH, IOS, XYWH
 from cuvision._core.dtypes import Array
 from cuvision._cpu.jit import inline
-from cuvision._cpu.memory import peek
+from cuvision._cpu.memory import gather
 from cuvision._cpu.simd import Vector, maximum, minimum
 
 # x1, y1, x2, y2, each a scalar or a vector.
 Corners: TypeAlias = tuple[Any, Any, Any, Any]
 
-_HALF = np.float32(0.5)
-
 
 @inline
-def read_corners(boxes: Array, index: int, box_format: int) -> Corners:
-    x, y = peek(boxes, (index, 0)), peek(boxes, (index, 1))
-    third, fourth = peek(boxes, (index, 2)), peek(boxes, (index, 3))
+def read_corners(boxes: Array, indices: Vector, box_format: int) -> Corners:
+    """The corners of a vector of rows of [N, 4] boxes."""
+    rows, step = indices * boxes.strides[0], boxes.strides[1]
+    x, y = gather(boxes, 0, rows, 1), gather(boxes, step, rows, 1)
+    third, fourth = gather(boxes, 2 * step, rows, 1), gather(boxes, 3 * step, rows, 1)
     if box_format == XYWH:
         return x, y, x + third, y + fourth
     if box_format == CXCYWH:
-        return x - _HALF * third, y - _HALF * fourth, x + _HALF * third, y + _HALF * fourth
+        return x - 0.5 * third, y - 0.5 * fourth, x + 0.5 * third, y + 0.5 * fourth
     return x, y, third, fourth
+
+
+@inline
+def area_of(box: Corners) -> Any:
+    return (box[2] - box[0]) * (box[3] - box[1])
 
 
 @inline

@@ -140,7 +140,7 @@ def run_regrouped(images: Array, first_items: Sequence[int], cost: float, work: 
 
 @kernel
 def _regroup(images: Input, slab: DenseOutput, start: int, stop: int) -> None:
-    """Copy rows [start, stop) of [N, C, H, W] images, counted through the batch, to [N, H, W, C]."""
+    """Copy rows [start, stop), counted through the batch, from [N, C, H, W] to [N, H, W, C]."""
     _, channels, height, width = images.shape
     image_step, channel_step, row_step, column_step = images.strides
     for row in range(start, stop):

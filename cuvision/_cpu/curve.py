@@ -3,14 +3,28 @@
 The order only makes a search faster: any permutation gives the same results.
 """
 
+import itertools
+
 import numpy as np
 
 from cuvision._core.dtypes import INDEX, Array
-from cuvision._cpu.jit import DenseInput, DenseOutput, kernel
-from cuvision._cpu.memory import load, local_array, peek, store, zero_of
-from cuvision._cpu.simd import cast, magnitude, maximum, minimum, splat, where
-from cuvision._cpu.sorting import INDEX_BITS, INDEX_MASK, sort_entries
+from cuvision._cpu.boxes import read_corners
+from cuvision._cpu.jit import DenseOutput, Input, inline, kernel
+from cuvision._cpu.memory import store_first, zero_of
+from cuvision._cpu.simd import (
+    Vector,
+    cast,
+    greatest,
+    least,
+    magnitude,
+    maximum,
+    minimum,
+    splat,
+    where,
+)
+from cuvision._cpu.sorting import INDEX_BITS, INDEX_MASK, read_indices, sort_entries
 
+_LANES = 16
 _CELL_BITS = 9  # per axis; with two bits of size class each, keys sort in two passes
 _KEY_BITS = 2 * (_CELL_BITS + 2)
 _LAST_CELL = 2**_CELL_BITS - 1
@@ -18,60 +32,74 @@ _CROWDED = 256  # this many boxes in one cell get a curve of their own
 _FAR = 1e30  # centres beyond this, and NaN, do not stretch the curve
 
 
-def curve_order(corners: Array, group: int) -> Array:
-    """Indices into [N, 4] corners along a Z curve, for a tree with `group` boxes to a leaf."""
-    order = np.arange(len(corners), dtype=INDEX)
+def curve_order(boxes: Array, box_format: int, group: int) -> Array:
+    """Entries of `sort_entries` along a Hilbert curve, for a tree with `group` boxes to a leaf."""
+    order = np.arange(len(boxes), dtype=INDEX)
     runs = [order]
     while runs:
         run = runs.pop()
-        if not _add_keys(corners, group, run):
+        if not _set_keys(boxes, box_format, group, run):
             continue
-        entries = sort_entries(run, _KEY_BITS)
+        run[:] = sort_entries(run, _KEY_BITS)
         # A far outlier squeezes all the other boxes into a few cells.
-        cells = entries[::_CROWDED] | INDEX_MASK
-        for last in set(cells[1:][cells[1:] == cells[:-1]].tolist()):
-            start, stop = entries.searchsorted((last - INDEX_MASK - 1, last), "right")
+        cells = [entry | INDEX_MASK for entry in run[::_CROWDED].tolist()]
+        for last in {cell for cell, following in itertools.pairwise(cells) if cell == following}:
+            start, stop = run.searchsorted((last - INDEX_MASK - 1, last), "right")
             if stop - start < len(run):
                 runs.append(run[start:stop])
-        np.bitwise_and(entries, INDEX_MASK, out=run)
     return order
 
 
 @kernel
-def _add_keys(corners: DenseInput, group: int, indices: DenseOutput) -> bool:
-    """Put each box's key above its index, unless all the boxes have one centre.
-
-    The vectors here hold (x, y), and centres are doubled.
-    """
-    pair = local_array(zero_of(corners), (2,))
-    far = splat(cast(_FAR, zero_of(corners)), 2)
-    low, high = far, 0 - far
-    for position in range(len(indices)):
-        index = peek(indices, (position,))
-        centre = load(corners, (index, 0), 2) + load(corners, (index, 2), 2)
-        is_near = magnitude(centre) < far
-        low = minimum(where(is_near, centre, far), low)
-        high = maximum(where(is_near, centre, 0 - far), high)
-    store(pair, (0,), high - low)
-    extent = maximum(peek(pair, (0,)), peek(pair, (1,)))
+def _set_keys(boxes: Input, box_format: int, group: int, entries: DenseOutput) -> bool:
+    """Key each entry by its box, unless all the boxes have one centre. Centres here are doubled."""
+    left = top = splat(cast(_FAR, zero_of(boxes)), _LANES)
+    right = bottom = 0 - left
+    for start in range(0, len(entries), _LANES):
+        x1, y1, x2, y2 = read_corners(boxes, read_indices(entries, start, _LANES), box_format)
+        x, y = x1 + x2, y1 + y2
+        is_near = magnitude(x) + magnitude(y) < _FAR
+        left, right = (
+            where(is_near, minimum(x, left), left),
+            where(is_near, maximum(x, right), right),
+        )
+        top, bottom = (
+            where(is_near, minimum(y, top), top),
+            where(is_near, maximum(y, bottom), bottom),
+        )
+    origin = least(left), least(top)
+    extent = maximum(greatest(right) - origin[0], greatest(bottom) - origin[1])
     if not extent > 0:
         return False
-    scale = _LAST_CELL / extent
-    leaf_side = extent / 2 * np.sqrt(group / len(indices))
 
-    keys = local_array(np.int32(0), (2,))
-    for position in range(len(indices)):
-        index = peek(indices, (position,))
-        start, end = load(corners, (index, 0), 2), load(corners, (index, 2), 2)
-        key = cast(minimum(maximum((start + end - low) * scale, 0), _LAST_CELL), np.int32(0))
-        # Above the cell goes a class of length: one long box would bloat a leaf of short ones.
+    scale = _LAST_CELL / extent
+    per_leaf = 2 / (extent * np.sqrt(group / len(entries)))
+    for start in range(0, len(entries), _LANES):
+        indices = read_indices(entries, start, _LANES)
+        x1, y1, x2, y2 = read_corners(boxes, indices, box_format)
+        key = _along_curve((x1 + x2 - origin[0]) * scale, (y1 + y2 - origin[1]) * scale)
+        # Above that go classes of width and height: a long box would bloat a leaf of short ones.
         for leaves in (1, 4, 16):
-            key = where(end - start > leaves * leaf_side, key + (_LAST_CELL + 1), key)
-        key = (key | key << 8) & 0x00FF00FF
-        key = (key | key << 4) & 0x0F0F0F0F
-        key = (key | key << 2) & 0x33333333
-        store(keys, (0,), (key | key << 1) & 0x55555555)
-        store(
-            indices, (position,), (peek(keys, (0,)) | peek(keys, (1,)) << 1) << INDEX_BITS | index
-        )
+            key = where((x2 - x1) * per_leaf > leaves, key + (1 << 2 * _CELL_BITS), key)
+            key = where((y2 - y1) * per_leaf > leaves, key + (4 << 2 * _CELL_BITS), key)
+        keyed = cast(key, indices) << INDEX_BITS | indices
+        store_first(entries, (start,), minimum(len(entries) - start, _LANES), keyed)
     return True
+
+
+@inline
+def _along_curve(across: Vector, down: Vector) -> Vector:
+    """How far along a Hilbert curve through the cells each point lies."""
+    x = cast(minimum(maximum(across, 0), _LAST_CELL), np.int32(0))
+    y = cast(minimum(maximum(down, 0), _LAST_CELL), np.int32(0))
+    distance = x * 0
+    for level in range(_CELL_BITS - 1, -1, -1):
+        is_right, is_low = (x & 1 << level) != 0, (y & 1 << level) != 0
+        quadrant = where(is_low, where(is_right, np.int32(2), 1), where(is_right, np.int32(3), 0))
+        distance = distance << 2 | quadrant
+        # The first and the last quadrant hold the curve mirrored in a diagonal.
+        x, y = (
+            where(is_low, x, where(is_right, _LAST_CELL - y, y)),
+            where(is_low, y, where(is_right, _LAST_CELL - x, x)),
+        )
+    return distance

@@ -41,7 +41,8 @@ _EVERY_LOCATION = (1 << LOCATIONS) - 1
 
 def grid_sample(images: Array, grid: Array, sampling: Sampling, channels_last: bool) -> Array:
     batch, channels, height, width = images.shape
-    result = empty(result_shape(batch, channels, *grid.shape[1:3], channels_last), images.dtype)
+    _, rows, columns, _ = grid.shape
+    result = empty(result_shape(batch, channels, rows, columns, channels_last), images.dtype)
     if result.size == 0:
         return result
     out = flat_planes(result, channels_last)

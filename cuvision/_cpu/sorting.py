@@ -6,8 +6,9 @@ NumPy's vectorised sort took four times as long on Zen 4, and would also sort th
 import numpy as np
 
 from cuvision._core.dtypes import Array
-from cuvision._cpu.jit import DenseOutput, kernel
-from cuvision._cpu.memory import local_array, peek, store
+from cuvision._cpu.jit import DenseOutput, inline, kernel
+from cuvision._cpu.memory import load_first, local_array, peek, store
+from cuvision._cpu.simd import Vector, lane_numbers, minimum, where
 
 # An entry is an int64: a key of up to 32 bits, above an index.
 INDEX_BITS = 31
@@ -28,27 +29,39 @@ def sort_entries(entries: Array, key_bits: int) -> Array:
     return spare if passes % 2 else entries
 
 
+@inline
+def read_indices(entries: Array, start: int, lanes: int) -> Vector:
+    """The indices of a vector of entries. Past the end, the first of them stands again."""
+    count = minimum(len(entries) - start, lanes)
+    loaded = load_first(entries, (start,), count, lanes)
+    return where(lane_numbers(lanes) < count, loaded, peek(entries, (start,))) & INDEX_MASK
+
+
 @kernel
 def _sort_digits(source: DenseOutput, target: DenseOutput, digit_bits: int, passes: int) -> None:
     """Each pass moves the entries to the other array, in the order of one more digit."""
-    places = local_array(np.int32(0), (_COUNTERS,))
+    places = local_array(np.int32(0), (2, _COUNTERS))
     mask = (1 << digit_bits) - 1
+    for digit in range(mask + 1):
+        store(places, (0, digit), 0)
+    for position in range(len(source)):
+        at = (0, peek(source, (position,)) >> INDEX_BITS & mask)
+        store(places, at, peek(places, at) + 1)
     for done in range(passes):
-        shift = INDEX_BITS + done * digit_bits
-        for digit in range(mask + 1):
-            store(places, (digit,), 0)
-        for position in range(len(source)):
-            at = (peek(source, (position,)) >> shift & mask,)
-            store(places, at, peek(places, at) + 1)
+        shift, own, following = INDEX_BITS + done * digit_bits, done & 1, ~done & 1
         total = 0
         for digit in range(mask + 1):
-            count = peek(places, (digit,))
-            store(places, (digit,), total)
+            count = peek(places, (own, digit))
+            store(places, (own, digit), total)
+            store(places, (following, digit), 0)
             total += count
         for position in range(len(source)):
             entry = peek(source, (position,))
-            at = (entry >> shift & mask,)
+            at = (own, entry >> shift & mask)
             place = peek(places, at)
             store(places, at, place + 1)
             store(target, (place,), entry)
+            # Counting the next digit here fills the wait for the counter above.
+            at = (following, entry >> shift >> digit_bits & mask)
+            store(places, at, peek(places, at) + 1)
         source, target = target, source

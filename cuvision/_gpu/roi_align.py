@@ -39,9 +39,9 @@ def roi_align(images: Array, regions: Regions, bins: Bins, channels_last: bool) 
         launch = load_kernel("roi_align", "roi_align", **access.options)
         per_launch = max(MOST_BLOCKS_X // tiling.tiles, 1)
         for first in range(0, count, per_launch):
+            tiles = min(count - first, per_launch) * tiling.tiles
             launch(
-                (min(count - first, per_launch) * tiling.tiles, blocks_for(channels, tiling.channels)),
-                (_THREADS,),
+                (tiles, blocks_for(channels, tiling.channels)), (_THREADS,),
                 images, access.images, corners, boxes, bins, tiling, first, result, access.planes,
             )  # fmt: skip
     return result
