@@ -22,7 +22,7 @@ struct alignas(2 * sizeof(grid_t)) Point { grid_t x, y; };
 // A thread owns one location: it places the taps once and runs packs of channels over them.
 // Where channels are adjacent, blockDim.x threads share a location so that their loads coalesce.
 // blockIdx.y splits the channels further, for small grids, and blockIdx.z picks the image.
-extern "C" __global__ void __launch_bounds__(256, IS_WIDE ? 1 : 2)
+extern "C" __global__ void __launch_bounds__(256, IS_WIDE ? 1 : VECTORED ? 2 : 4)
 grid_sample(const data_t* __restrict__ input, Images images, const grid_t* __restrict__ points, Grid grid,
             SampledAxis down, SampledAxis across, int padding, int first_image, data_t* __restrict__ output, Planes planes) {
   const index_t location = index_t(blockIdx.x) * index_t(blockDim.y) + index_t(threadIdx.y);

@@ -82,7 +82,7 @@ struct Axis {
         const real number = skipped + real(bin_length < 0 ? count - 1 - sample : sample);
         real position = bin_start + (number + real(0.5)) * bin_length / samples;
         if (!(position >= -1 && position <= real(size))) {
-          ++sample;
+          sample = position > real(size) ? count : sample + 1;  // positions only rise
           continue;
         }
         position = at_least(position, real(0));

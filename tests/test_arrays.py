@@ -1,7 +1,9 @@
 """Array intake and return."""
 
 import gc
+import sys
 import weakref
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -121,6 +123,30 @@ def test_big_endian_unaligned_and_subclassed_arrays():
         result = cuvision.grid_sample(images, GRID.astype(">f4"))
         assert type(result) is np.ndarray
         np.testing.assert_array_equal(result, expected, strict=True)
+
+
+def test_the_fields_of_packed_records(backend):
+    records = np.zeros(40, [("flag", "u1"), ("box", "f4", 4), ("score", "f4"), ("label", "u2")])
+    records["box"], records["score"] = noise(40, 4) + np.float32([0, 0, 2, 2]), noise(40)
+    memory = backend.put(records.view(np.uint8))
+    boxes, scores = records["box"], records["score"]
+    expected = cuvision.nms(boxes.copy(), scores.copy(), 0.3).tolist()
+    if backend.is_gpu:
+        boxes = backend.xp.ndarray(boxes.shape, np.float32, memory.data + 1, boxes.strides)
+        scores = backend.xp.ndarray(scores.shape, np.float32, memory.data + 17, scores.strides)
+    assert cuvision.nms(boxes, scores, 0.3).tolist() == expected
+
+
+@pytest.mark.emulator
+def test_an_export_waits_for_the_stream_of_the_arrays_own_gpu(gpu, monkeypatch):
+    cuda = gpu.xp.cuda
+    with cuda.Device(1):
+        array, ours, theirs = gpu.put(IMAGES), cuda.Stream(non_blocking=True), cuda.Stream()
+    torch = SimpleNamespace(Tensor=str, from_dlpack=lambda x: x.__dlpack__(stream=theirs.ptr))
+    monkeypatch.setitem(sys.modules, "torch", torch)
+    with cuda.Device(1), ours, cuda.Device(0), control.counting() as counts:
+        cuvision.to_framework(array, like="a tensor")
+    assert counts.stream_waits == 1
 
 
 def test_a_masked_array_is_refused():

@@ -35,6 +35,8 @@ def test_the_first_argument_gets_its_own_kind_back(convert):
         np.testing.assert_array_equal(cuvision.from_dlpack(result), expected, strict=True)
         flipped = cuvision.to_framework(images[::-1], like=foreign)
         np.testing.assert_array_equal(cuvision.from_dlpack(flipped), images[::-1])
+        large = cuvision.grid_sample(images, noise(2, 64, 64, 2))
+        assert np.shares_memory(cuvision.from_dlpack(cuvision.to_framework(large, foreign)), large)
     boxes = convert(np.float32([[0, 0, 4, 4], [0, 0, 4, 5]]))
     assert cuvision.from_dlpack(cuvision.nms(boxes, [1, 2], 0.5)).tolist() == [1]
     assert cuvision.nms(boxes[:0], [], 0.5).shape == (0,)

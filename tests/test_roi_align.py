@@ -292,6 +292,7 @@ def test_drawn_regions(backend, shape, corners, size, scale, ratio, aligned, lay
         ({"output_size": 2**31}, ValueError, "output_size must be at most"),
         ({"output_size": 7.0}, TypeError, "output_size must be an integer"),
         ({"spatial_scale": 0}, ValueError, "spatial_scale must be positive and finite"),
+        ({"spatial_scale": 1e300}, ValueError, "spatial_scale must be positive and finite"),
         ({"spatial_scale": NAN}, ValueError, "spatial_scale must be positive and finite"),
         ({"sampling_ratio": 1025}, ValueError, "sampling_ratio must be at most 1024, got 1025"),
         ({"sampling_ratio": True}, TypeError, "sampling_ratio must be an integer"),

@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import math
 import sys
 from typing import Any
 
@@ -37,6 +38,8 @@ def take_arrays(op: str, **arguments: Any) -> list[Array]:
             )
         if type(array) is not np.ndarray:
             on_gpu = True
+            if math.gcd(array.data.ptr, *array.strides) % dtype.itemsize:
+                array = _realigned(array)
         elif not (dtype.isnative and array.flags.aligned):
             array = array.astype(dtype.newbyteorder("="))
         arrays.append(array)
@@ -51,6 +54,15 @@ def _from_list(op: str, name: str, values: Any) -> Array:
             f"{op}: {name} must be an array, or nested lists of numbers with rows of one length; "
             "stack a list of arrays first"
         ) from error
+
+
+def _realigned(array: Array) -> Array:
+    """A copy made byte by byte: a GPU faults on a misaligned load, even in CuPy's own copy."""
+    cupy = sys.modules["cupy"]
+    with array.device:
+        shape, strides = (*array.shape, array.itemsize), (*array.strides, 1)
+        memory = cupy.ndarray(shape, np.uint8, array.data, strides).copy().data
+        return cupy.ndarray(array.shape, array.dtype, memory)
 
 
 def _on_one_gpu(op: str, arguments: dict[str, Any], arrays: list[Array]) -> list[Array]:

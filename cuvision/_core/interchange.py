@@ -59,35 +59,36 @@ def to_framework(array: Array, like: Any) -> Any:
         )
     if type(like) is type(array):
         return array
+    if isinstance(array, np.ndarray):
+        return _export(array, like, on_gpu=False)
+    with array.device:  # CuPy orders an export after the current device's stream
+        return _export(array, like, on_gpu=True)
+
+
+def _export(array: Array, like: Any, on_gpu: bool) -> Any:
     if _is_instance(like, "torch", "Tensor"):
-        return sys.modules["torch"].from_dlpack(dlpack.exportable(_plain(array)))
+        is_reversed = any(stride < 0 for stride in array.strides)  # which torch cannot be
+        shareable = array.copy() if is_reversed else array
+        return sys.modules["torch"].from_dlpack(dlpack.exportable(shareable))
     if _is_instance(like, "jax", "Array"):
-        if isinstance(array, np.ndarray):
-            # JAX's DLPack import refuses read-only and strided memory; this copies only those.
-            jax = sys.modules["jax"]
-            return jax.device_put(array, jax.devices("cpu")[0], may_alias=True)
-        return sys.modules["jax"].dlpack.from_dlpack(_dense(array))
-    if _is_instance(like, "tensorflow", "Tensor") or _is_instance(like, "tensorflow", "Variable"):
+        jax = sys.modules["jax"]
+        if on_gpu:
+            return jax.dlpack.from_dlpack(array if array.flags.c_contiguous else array.copy())
+        return jax.device_put(array, jax.devices("cpu")[0], may_alias=True)
+    if _is_instance(like, "tensorflow", "Tensor"):
         tensorflow = sys.modules["tensorflow"]
-        if isinstance(array, np.ndarray):
-            # TensorFlow aborts the process on imported memory that is not aligned as its own is.
+        # TensorFlow aborts the process on imported memory that is not aligned as its own is.
+        address = array.data.ptr if on_gpu else array.ctypes.data
+        is_shareable = array.flags.c_contiguous and array.size and address % 64 == 0
+        if on_gpu:
+            array = array if is_shareable else array.copy()
+            # It takes a bare capsule, so it cannot name a stream to be ordered on.
+            sys.modules["cupy"].cuda.get_current_stream().synchronize()
+        elif not (is_shareable and array.flags.writeable):
             with tensorflow.device("CPU"):
                 return tensorflow.convert_to_tensor(array)
-        # It also takes a bare capsule, so it cannot name a stream to be ordered on.
-        with array.device:
-            array = array.copy() if array.data.ptr % 64 else _dense(array)
-            sys.modules["cupy"].cuda.get_current_stream().synchronize()
-            return tensorflow.experimental.dlpack.from_dlpack(array.__dlpack__())
+        return tensorflow.experimental.dlpack.from_dlpack(dlpack.exportable(array).__dlpack__())
     return array
-
-
-def _dense(array: Array) -> Array:
-    return array if array.flags.c_contiguous else array.copy()
-
-
-def _plain(array: Array) -> Array:
-    """`array`, or a copy if it has negative strides, on which torch aborts the process."""
-    return array.copy() if any(stride < 0 for stride in array.strides) else array
 
 
 def _is_instance(value: Any, module: str, name: str) -> bool:

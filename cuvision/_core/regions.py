@@ -12,6 +12,7 @@ from cuvision._core.images import check_images
 
 PADDING_IMAGE = -1
 MAX_SAMPLING_RATIO = 1024
+_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 # [K, 5] with the image index first, [B, L, 4], or a list of one [L, 4] array per image.
 Regions: TypeAlias = Array | list[Array]
@@ -32,8 +33,8 @@ def check_bins(
 ) -> Bins:
     rows, columns = check_size(op, "output_size", output_size)
     scale = check_number(op, "spatial_scale", spatial_scale)
-    if not 0 < scale < math.inf:
-        raise ValueError(f"{op}: spatial_scale must be positive and finite, got {scale}")
+    if not 0 < scale <= _LARGEST_FLOAT32:
+        raise ValueError(f"{op}: spatial_scale must be positive and finite in float32, got {scale}")
     samples = check_integer(op, "sampling_ratio", sampling_ratio, highest=MAX_SAMPLING_RATIO)
     return Bins(rows, columns, scale, max(samples, 0), check_flag(op, "aligned", aligned))
 

@@ -72,10 +72,10 @@ def place_axis_taps(
             # An inverted region is walked backwards, so that pixels always come in rising order.
             number = skipped + cast(bins.samples - 1 - sample if length < 0 else sample, scale)
             position = bin_start + (number + _HALF) * bin_length / samples
-            if not (position >= -1 and position <= cast(size, scale)):
-                continue
-            if used + 2 > offsets.shape[1]:
+            if position > cast(size, scale) or used + 2 > offsets.shape[1]:
                 break
+            if not position >= -1:
+                continue
             position = maximum(position, 0)
             pixel = minimum(int(position), size - 1)
             has_next = pixel < size - 1

@@ -4,6 +4,7 @@ CuPy checks no types at a launch: a Python 0.5 reaches a ``float`` parameter as 
 is the one place that states them, and each argument is converted to what it says.
 """
 
+import functools
 import re
 from collections.abc import Callable
 from typing import Any
@@ -69,6 +70,7 @@ def _pointer_to(kind: str, where: str) -> Callable[[Array], Array]:
 
 
 def _record_of(dtype: DType) -> Callable[[Any], Array]:
+    @functools.lru_cache(maxsize=64)  # a program repeats its shapes, and packing takes microseconds
     def pack(record: Any) -> Array:
         assert record._fields == dtype.names, f"expected {dtype.names}, got {record._fields}"
         return np.array(tuple(record), dtype)  # CuPy passes a host array of one element by value

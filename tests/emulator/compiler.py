@@ -19,6 +19,7 @@ _FLAGS = ["-std=c++17", "-shared", "-fPIC", "-O1", "-mf16c", "-ffp-contract=off"
 _FLAGS += ["-fvisibility=hidden", "-fno-gnu-unique", "-fno-strict-aliasing", "-fno-exceptions"]
 # The hooks are those of runtime/sanitizer.cpp, so the sanitizers' own libraries stay out.
 _CHECKS = [
+    "-DEMULATOR_STRICT",  # votes and shuffles need whole warps, as their masks on CUDA say
     "-fsanitize=thread,alignment,bounds-strict,signed-integer-overflow,shift",
     "-fsanitize=integer-divide-by-zero,float-cast-overflow",
     "-fno-sanitize-recover=all",

@@ -65,6 +65,21 @@ def test_a_missing_barrier_before_reuse_is_caught(launch, out, order):
         launch("int* out", body, out)
 
 
+@pytest.mark.parametrize("order", control.ORDERS)
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("__shared__ int n; if (threadIdx.x == 0) n = 0; atomicAdd(&n, 1);", "race on shared"),
+        ("__shared__ int n; if (threadIdx.x == 0) ((char*)&n)[3] = 0; else *out = n;", "race on"),
+        ("if (threadIdx.x < 9) __syncthreads();\nelse __syncthreads();", "different barriers"),
+        ("if (threadIdx.x < 9) *out = __ballot(1); __syncthreads();", "part of the warp"),
+    ],
+)
+def test_threads_out_of_step_are_caught(launch, out, order, body, message):
+    with control.schedule(order=order), failure(message):
+        launch("int* out", body, out)
+
+
 def test_blocks_run_in_each_order(launch, out):
     seen = {}
     for order in control.ORDERS:

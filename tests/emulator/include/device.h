@@ -30,15 +30,19 @@ using dim3 = emulator::Dim3;
 extern "C" const dim3 threadIdx, blockIdx, blockDim, gridDim;
 extern "C" const int warpSize;
 
-inline void __syncthreads() { emulator_barrier(0); }
-inline int __syncthreads_count(int vote) { return emulator_barrier(vote); }
-inline int __syncthreads_or(int vote) { return emulator_barrier(vote) != 0; }
+#ifndef EMULATOR_STRICT
+#define EMULATOR_STRICT 0
+#endif
+
+inline void __syncthreads(int line = __builtin_LINE()) { emulator_barrier(0, line); }
+inline int __syncthreads_count(int vote, int line = __builtin_LINE()) { return emulator_barrier(vote, line); }
+inline int __syncthreads_or(int vote, int line = __builtin_LINE()) { return emulator_barrier(vote, line) != 0; }
 inline void __threadfence() {}
 // CuPy's headers spell __syncwarp this way on HIP, where a warp moves in step.
-inline void __threadfence_block() { emulator_exchange(0); }
+inline void __threadfence_block() { emulator_exchange(0, false); }
 
 EMULATOR_UNCHECKED inline unsigned long long __ballot(int vote) {
-  const emulator::Exchange* lanes = emulator_exchange(vote != 0);
+  const emulator::Exchange* lanes = emulator_exchange(vote != 0, EMULATOR_STRICT);
   unsigned long long votes = 0;
   for (int lane = 0; lane < warpSize; ++lane) votes |= (lanes->present >> lane & lanes->value[lane] & 1) << lane;
   return votes;
@@ -48,7 +52,7 @@ template <class T> EMULATOR_UNCHECKED T __shfl(T value, int source, int width = 
   static_assert(sizeof(T) <= 8);
   unsigned long long bits = 0;
   memcpy(&bits, &value, sizeof value);
-  const emulator::Exchange* lanes = emulator_exchange(bits);
+  const emulator::Exchange* lanes = emulator_exchange(bits, EMULATOR_STRICT);
   memcpy(&value, &lanes->value[(emulator_lane() & -width) | (source & (width - 1))], sizeof value);
   return value;
 }

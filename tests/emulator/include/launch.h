@@ -26,8 +26,9 @@ struct Exchange {
 
 extern "C" {
 // Waits for the block, and gives the number of its threads that voted true.
-int emulator_barrier(int vote);
-const emulator::Exchange* emulator_exchange(unsigned long long value);
+int emulator_barrier(int vote, int line);
+// With `is_for_all`, no running lane of the warp may be elsewhere.
+const emulator::Exchange* emulator_exchange(unsigned long long value, bool is_for_all);
 int emulator_lane();
 void emulator_check_atomic(const void* address, unsigned long size);
 }

@@ -13,8 +13,10 @@ namespace {
 
 constexpr int SEVERAL = -1;
 
+enum Kind { READ, WRITE, ATOMIC };
+
 struct History {
-  Moment write, read;
+  Moment last[3];  // by Kind
 };
 
 Launch launch;
@@ -22,31 +24,30 @@ std::vector<History> shared_history;
 Allocation recent[4];
 unsigned oldest;
 
-bool is_unordered(const Moment& earlier) {
+inline bool is_unordered(const Moment& earlier) {
   if (earlier.block_phase != now.block_phase || earlier.thread == now.thread) return false;
-  const int width = emulator_settings.warp_size;
-  const bool same_warp = earlier.thread != SEVERAL && earlier.thread / width == now.thread / width;
+  const bool same_warp = earlier.thread != SEVERAL && (earlier.thread ^ now.thread) < emulator_settings.warp_size;
   return !same_warp || earlier.warp_phase == now.warp_phase;
 }
 
-void check_race(size_t offset, size_t size, bool is_write) {
+void check_race(size_t offset, size_t size, Kind kind) {
   const int width = emulator_settings.warp_size;
-  for (size_t byte = offset; byte < offset + size; byte += 4) {
-    History& history = shared_history[byte];
-    if (is_unordered(history.write) || (is_write && is_unordered(history.read)))
+  for (size_t byte = offset; byte < offset + size; ++byte) {
+    Moment* last = shared_history[byte].last;
+    // Reads may overlap with reads, and atomics with atomics.
+    if (is_unordered(last[WRITE]) || (kind != READ && is_unordered(last[READ])) ||
+        (kind != ATOMIC && is_unordered(last[ATOMIC])))
       fault("race on shared memory at byte %zu: a barrier is missing", byte);
-    if (is_write) {
-      history.write = now;
-    } else if (!is_unordered(history.read)) {
-      history.read = now;
-    } else if (history.read.thread / width != now.thread / width) {
-      history.read.thread = SEVERAL;
+    if (!is_unordered(last[kind])) {
+      last[kind] = now;
+    } else if ((last[kind].thread ^ now.thread) >= width) {
+      last[kind].thread = SEVERAL;
     }
   }
 }
 
-void check_global(uintptr_t address, size_t size, bool is_write) {
-  const char* verb = is_write ? "write" : "read";
+void check_global(uintptr_t address, size_t size, Kind kind) {
+  const char* verb = kind == READ ? "read" : "write";
   const Allocation* allocation = allocation_at(address);
   if (!allocation || address + size > allocation->start + allocation->size)
     fault("out-of-bounds %s of %zu bytes at %#lx", verb, size, address);
@@ -55,16 +56,17 @@ void check_global(uintptr_t address, size_t size, bool is_write) {
   recent[oldest++ % std::size(recent)] = *allocation;
 }
 
-inline void check(const void* pointer, size_t size, bool is_write, bool is_atomic = false) {
+inline void check(const void* pointer, size_t size, Kind kind) {
   const uintptr_t address = uintptr_t(pointer);
-  if (const size_t offset = address - uintptr_t(launch.shared); offset + size <= launch.shared_bytes && offset < launch.shared_bytes) {
-    if (emulator_settings.detects_races && !is_atomic) check_race(offset, size, is_write);
+  const size_t offset = address - uintptr_t(launch.shared);
+  if (offset < launch.shared_bytes && offset + size <= launch.shared_bytes) {
+    if (emulator_settings.detects_races) check_race(offset, size, kind);
     return;
   }
   for (const Allocation& known : recent)
     if (address >= known.start && address + size <= known.start + known.size) return;
   if (is_on_fiber_stack(address) || (address >= launch.image_start && address < launch.image_end)) return;
-  check_global(address, size, is_write);
+  check_global(address, size, kind);
 }
 
 struct SourceLocation {
@@ -82,14 +84,14 @@ void start_checking(const Launch& request) {
 
 extern "C" {
 
-void emulator_check_atomic(const void* address, unsigned long size) { check(address, size, true, true); }
+void emulator_check_atomic(const void* address, unsigned long size) { check(address, size, ATOMIC); }
 
 void __tsan_init() {}
-void __tsan_read_range(void* address, size_t size) { check(address, size, false); }
-void __tsan_write_range(void* address, size_t size) { check(address, size, true); }
+void __tsan_read_range(void* address, size_t size) { check(address, size, READ); }
+void __tsan_write_range(void* address, size_t size) { check(address, size, WRITE); }
 #define ACCESS_HOOKS(size)                                              \
-  void __tsan_read##size(void* address) { check(address, size, false); } \
-  void __tsan_write##size(void* address) { check(address, size, true); }
+  void __tsan_read##size(void* address) { check(address, size, READ); } \
+  void __tsan_write##size(void* address) { check(address, size, WRITE); }
 ACCESS_HOOKS(1) ACCESS_HOOKS(2) ACCESS_HOOKS(4) ACCESS_HOOKS(8) ACCESS_HOOKS(16)
 
 #define UNDEFINED(hook, what) \

@@ -52,6 +52,7 @@ struct Fiber {
 struct Warp {
   Exchange gathering, released;
   uint32_t phase;
+  bool has_diverged;
 };
 
 char* const stacks = static_cast<char*>(mmap(nullptr, STACK_BYTES * MOST_THREADS, PROT_READ | PROT_WRITE,
@@ -61,7 +62,7 @@ std::vector<Fiber> fibers;
 std::vector<Warp> warps;
 const Launch* launch;
 void* scheduler_stack;
-int votes, released_votes;
+int votes, released_votes, barrier_line;
 bool has_faulted;
 
 void yield(State state) {
@@ -94,7 +95,7 @@ void resume(int thread) {
 // Wakes the threads in a range that wait in `state`, and says whether there were any.
 bool wake(State state, size_t first, size_t last) {
   bool any = false;
-  for (size_t thread = first; thread < std::min(last, fibers.size()); ++thread)
+  for (size_t thread = first; thread < last; ++thread)
     if (fibers[thread].state == state) fibers[thread].state = READY, any = true;
   return any;
 }
@@ -113,13 +114,16 @@ void run_block(const std::vector<uint32_t>& thread_order) {
       for (size_t number = 0; number < warps.size(); ++number) {
         Warp& warp = warps[number];
         if (!warp.gathering.present) continue;
-        has_exchanged = wake(AT_EXCHANGE, number * warpSize, (number + 1) * warpSize);
+        const size_t first = number * warpSize, last = std::min(first + warpSize, fibers.size());
+        warp.has_diverged = std::any_of(fibers.begin() + first, fibers.begin() + last,
+                                        [](const Fiber& fiber) { return fiber.state == AT_BARRIER; });
+        has_exchanged = wake(AT_EXCHANGE, first, last);
         warp.released = warp.gathering, ++warp.phase;
         memset(&warp.gathering, 0xff, sizeof warp.gathering);  // an absent lane's value is poison
         warp.gathering.present = 0;
       }
     }
-    released_votes = votes, votes = 0;
+    released_votes = votes, votes = 0, barrier_line = 0;
     is_running = wake(AT_BARRIER, 0, fibers.size());
   }
 }
@@ -140,7 +144,7 @@ Dim3 unflatten(size_t at, Dim3 size) {
 }  // namespace
 
 Status run(const Launch& request) {
-  launch = &request, has_faulted = false, votes = 0;
+  launch = &request, has_faulted = false, votes = 0, barrier_line = 0;
   gridDim = request.grid, blockDim = request.block, warpSize = emulator_settings.warp_size;
   fibers.resize(volume(blockDim));
   for (size_t thread = 0; thread < fibers.size(); ++thread) fibers[thread].index = unflatten(thread, blockDim);
@@ -177,7 +181,9 @@ void fault(const char* format, ...) {
   __builtin_unreachable();
 }
 
-extern "C" int emulator_barrier(int vote) {
+extern "C" int emulator_barrier(int vote, int line) {
+  if (barrier_line && barrier_line != line) fault("threads wait at different barriers, on lines %d and %d", barrier_line, line);
+  barrier_line = line;
   votes += vote != 0;
   yield(AT_BARRIER);
   return released_votes;
@@ -185,11 +191,12 @@ extern "C" int emulator_barrier(int vote) {
 
 extern "C" int emulator_lane() { return now.thread % warpSize; }
 
-extern "C" const Exchange* emulator_exchange(unsigned long long value) {
+extern "C" const Exchange* emulator_exchange(unsigned long long value, bool is_for_all) {
   Warp& warp = warps[now.thread / warpSize];
   warp.gathering.present |= 1ull << emulator_lane();
   warp.gathering.value[emulator_lane()] = value;
   yield(AT_EXCHANGE);
+  if (is_for_all && warp.has_diverged) fault("a vote or shuffle that part of the warp did not reach");
   return &warp.released;
 }
 

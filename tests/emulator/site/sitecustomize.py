@@ -2,6 +2,7 @@
 
 import importlib.machinery
 import importlib.util
+import os
 import sys
 from pathlib import Path
 
@@ -22,7 +23,14 @@ class _PatchOnImport:
             execute = spec.loader.exec_module
 
             def execute_and_patch(module):
-                execute(module)
+                # CuPy's ROCm build has functions named as CUDA's. Those of a torch that is
+                # already loaded must not take their place.
+                flags = sys.getdlopenflags()
+                sys.setdlopenflags(flags | os.RTLD_DEEPBIND)
+                try:
+                    execute(module)
+                finally:
+                    sys.setdlopenflags(flags)
                 importlib.import_module("emulator.patches").apply()
 
             spec.loader.exec_module = execute_and_patch
