@@ -161,6 +161,11 @@ def test_a_tensor_that_requires_a_gradient_is_refused():
         cuvision.grid_sample(tensor, GRID)
 
 
+def test_an_array_that_cannot_be_exported_is_named():
+    with pytest.raises(TypeError, match=r"^grid_sample: grid must be a dense array .* DLPack says"):
+        cuvision.grid_sample(IMAGES, DLPackOnly(GRID.astype("datetime64[s]")))
+
+
 def test_an_unsupported_device_is_named():
     tensor = DLPackOnly(IMAGES)
     tensor.__dlpack_device__ = lambda: (8, 0)

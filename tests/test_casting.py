@@ -92,6 +92,8 @@ def test_bad_arguments():
         autocast(current)
     with pytest.raises(TypeError, match=r"^autocast: enabled must be True or False"):
         autocast(enabled="no")
+    with pytest.raises(TypeError, match=r"^autocast: cannot decorate a generator"):
+        autocast()(lambda: (yield))
 
 
 def check_every_half(backend, dtype):

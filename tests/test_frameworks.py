@@ -41,3 +41,9 @@ def test_the_first_argument_gets_its_own_kind_back(convert):
     assert cuvision.from_dlpack(cuvision.nms(boxes, [1, 2], 0.5)).tolist() == [1]
     assert cuvision.nms(boxes[:0], [], 0.5).shape == (0,)
     assert cuvision.roi_align(foreign, [boxes, boxes], 2).shape == (4, 3, 2, 2)
+
+
+def test_a_lazily_negated_torch_tensor_keeps_its_sign():
+    torch = pytest.importorskip("torch")
+    scores = torch.tensor([1j, 2j]).conj().imag
+    assert cuvision.nms(torch.zeros(2, 4), scores, 0.5).tolist() == [0, 1]

@@ -69,6 +69,12 @@ def test_views(backend, view, channels):
     check(backend, VIEWS[view](noise(2, channels, 11, 14)), VIEWS[view](make_grid(2, 9, 17)))
 
 
+@pytest.mark.parametrize("mode", MODES)
+def test_an_axis_of_length_one_may_have_any_stride(backend, mode):
+    row = np.lib.stride_tricks.as_strided(noise(20), (1, 1, 1, 20), (3, 7, 1, 4))
+    check(backend, row, make_grid(1, 2, 16) * np.float32([1, 0]), mode)
+
+
 def test_channels_reversed_in_place(backend):
     frame, grid = noise(1, 11, 14, 3)[..., ::-1], make_grid(1, 9, 17)
     expected = reference.grid_sample(frame.transpose(0, 3, 1, 2), grid).transpose(0, 2, 3, 1)
@@ -78,7 +84,7 @@ def test_channels_reversed_in_place(backend):
 def test_a_broadcast_grid_and_a_cropped_one(backend):
     input = noise(3, 3, 11, 14)
     check(backend, input, np.broadcast_to(make_grid(1, 9, 17), (3, 9, 17, 2)))
-    check(backend, input, np.broadcast_to(make_grid(3, 9, 1), (3, 9, 17, 2)))
+    check(backend, input, np.broadcast_to(make_grid(3, 9, 1, np.float64), (3, 9, 17, 2)))
     check(backend, input, make_grid(3, 12, 20)[:, 1:-1, 2:-1])
 
 

@@ -35,6 +35,12 @@ def test_an_axis_of_2_31_is_refused(backend):
         cuvision.nms(boxes, boxes[:, 0], 0.5)
 
 
+def test_more_images_than_a_float32_can_index_are_refused(backend):
+    images = backend.put(np.broadcast_to(np.float32(0), (2**24 + 1, 1, 1, 1)))
+    with pytest.raises(ValueError, match=r"^roi_align: input must have at most 2\*\*24 images"):
+        cuvision.roi_align(images, [[2**24, 0, 0, 1, 1]], 1)
+
+
 def test_2_31_regions_are_refused(backend):
     boxes = backend.put(np.broadcast_to(np.float32(0), (2, 2**30, 4)))
     with pytest.raises(ValueError, match=r"^roi_align: boxes must number fewer than 2\*\*31"):

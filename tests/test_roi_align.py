@@ -109,6 +109,12 @@ def test_a_list_of_uneven_mixed_and_strided_arrays(backend):
     )
 
 
+def test_a_row_of_zero_dimensional_arrays_is_a_row():
+    input = noise(2, 3, 13, 17)
+    result = roi_align(input, [[np.array(value) for value in BOXES[1]]], 3)
+    np.testing.assert_array_equal(result, roi_align(input, BOXES[1:2], 3))
+
+
 def test_a_list_for_one_image(backend):
     input, table = noise(1, 3, 13, 17), BOXES[BOXES[:, 0] == 0]
     result = backend.call(roi_align, input, [table[:, 1:]], 3)

@@ -101,6 +101,27 @@ def test_a_forked_child_gets_a_new_pool_and_exit_handlers_can_call():
     assert run_python(code, CUVISION_NUM_THREADS="2").split() == ["0", "True"]
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_fork_while_another_thread_compiles():
+    code = """
+        import os, signal, threading, time, warnings, cuvision, cuvision._cpu.nms
+        from numba.core.compiler_lock import global_compiler_lock
+        warnings.simplefilter("ignore")
+        is_compiling = threading.Event()
+        def compile_slowly():
+            with global_compiler_lock:
+                is_compiling.set()
+                time.sleep(0.5)
+        threading.Thread(target=compile_slowly).start()
+        is_compiling.wait()
+        if os.fork() == 0:
+            signal.alarm(120)
+            os._exit(len(cuvision.nms([[0, 0, 1, 1]], [1.0], 0.5)) - 1)
+        print(os.wait()[1])
+    """
+    assert run_python(code) == "0"
+
+
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
 def test_the_default_count():
     code = """

@@ -38,8 +38,7 @@ def take_arrays(op: str, **arguments: Any) -> list[Array]:
             )
         if type(array) is not np.ndarray:
             on_gpu = True
-            if math.gcd(array.data.ptr, *array.strides) % dtype.itemsize:
-                array = _realigned(array)
+            array = _aligned_on_gpu(array)
         elif not (dtype.isnative and array.flags.aligned):
             array = array.astype(dtype.newbyteorder("="))
         arrays.append(array)
@@ -49,15 +48,17 @@ def take_arrays(op: str, **arguments: Any) -> list[Array]:
 def _from_list(op: str, name: str, values: Any) -> Array:
     try:
         return np.array(values)
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, RuntimeError) as error:
         raise ValueError(
             f"{op}: {name} must be an array, or nested lists of numbers with rows of one length; "
             "stack a list of arrays first"
         ) from error
 
 
-def _realigned(array: Array) -> Array:
-    """A copy made byte by byte: a GPU faults on a misaligned load, even in CuPy's own copy."""
+def _aligned_on_gpu(array: Array) -> Array:
+    """`array`, or a copy made byte by byte: a misaligned load faults even in CuPy's own copy."""
+    if math.gcd(array.data.ptr, *array.strides) % array.itemsize == 0:
+        return array
     cupy = sys.modules["cupy"]
     with array.device:
         shape, strides = (*array.shape, array.itemsize), (*array.strides, 1)

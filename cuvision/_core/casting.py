@@ -53,6 +53,11 @@ class autocast:
         _blocks.set(_blocks.get()[:-1])
 
     def __call__(self, function: Function) -> Function:
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise TypeError(
+                "autocast: cannot decorate a generator; use `with autocast()` inside it"
+            )
+
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
             with self:

@@ -108,6 +108,8 @@ def view_array(op: str, name: str, value: Any) -> Array:
         raise ValueError(
             f"{op}: {name} requires a gradient, which cuvision cannot record; pass {name}.detach()"
         )
+    if _is_instance(value, "torch", "Tensor"):
+        value = value.resolve_neg()  # torch exports a lazily negated view without its sign
     # DLPack comes first: the other protocol cannot describe bfloat16.
     if hasattr(value, "__dlpack__"):
         return _view_dlpack(op, name, value)
@@ -120,17 +122,22 @@ def view_array(op: str, name: str, value: Any) -> Array:
 
 
 def _view_dlpack(op: str, name: str, producer: Any) -> Array:
-    device_type, device_id = producer.__dlpack_device__()
-    if device_type in _HOST_DEVICES:
-        return dlpack.import_host(op, producer)
-    if device_type not in _GPU_DEVICES:
-        raise ValueError(
-            f"{op}: {name} must be on the CPU or on a CUDA or ROCm GPU, "
-            f"got DLPack device type {device_type!r}; move it to one of those"
-        )
-    cupy = _import_cupy(op, name)
-    with cupy.cuda.Device(device_id):
-        return cupy.from_dlpack(producer)
+    try:
+        device_type, device_id = producer.__dlpack_device__()
+        if device_type in _HOST_DEVICES:
+            return dlpack.import_host(op, producer)
+        if device_type in _GPU_DEVICES:
+            cupy = _import_cupy(op, name)
+            with cupy.cuda.Device(device_id):
+                return cupy.from_dlpack(producer)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise TypeError(
+            f"{op}: {name} must be a dense array of integers or floats, but DLPack says: {error}"
+        ) from error
+    raise ValueError(
+        f"{op}: {name} must be on the CPU or on a CUDA or ROCm GPU, "
+        f"got DLPack device type {device_type!r}; move it to one of those"
+    )
 
 
 def _view_cuda_interface(op: str, name: str, producer: Any) -> Array:

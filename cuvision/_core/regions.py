@@ -12,6 +12,7 @@ from cuvision._core.images import check_images
 
 PADDING_IMAGE = -1
 MAX_SAMPLING_RATIO = 1024
+MAX_BATCH = 2**24  # image indices travel beside the corners, where they may be float32
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 # [K, 5] with the image index first, [B, L, 4], or a list of one [L, 4] array per image.
@@ -48,6 +49,10 @@ def take_regions(op: str, input: Any, boxes: Any, layout: str) -> tuple[Array, R
     else:
         input, boxes = take_arrays(op, input=input, boxes=boxes)
     images, channels_last = check_images(op, input, layout)
+    if len(images) > MAX_BATCH:
+        raise ValueError(
+            f"{op}: input must have at most 2**24 images, got {len(images)}; split the batch"
+        )
     check = _check_list if per_image else _check_array
     regions = check(op, boxes, len(images))
     if count_regions(regions) >= AXIS_LIMIT:
@@ -67,7 +72,7 @@ def _is_list_per_image(boxes: Any) -> bool:
         return False
     first = boxes[0]
     if isinstance(first, list | tuple):
-        return not first or hasattr(first[0], "__len__")
+        return not first or isinstance(first[0], list | tuple) or getattr(first[0], "ndim", 0) > 0
     return not np.isscalar(first) and getattr(first, "shape", None) != (5,)
 
 

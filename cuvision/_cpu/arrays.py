@@ -24,4 +24,7 @@ def converted(array: Array, dtype: DType) -> Array:
     if array.dtype == dtype:
         return array
     with np.errstate(over="ignore", invalid="ignore"):
-        return array.astype(dtype)
+        if 0 not in array.strides:
+            return array.astype(dtype)
+        distinct = array[tuple(slice(None if stride else 1) for stride in array.strides)]
+        return np.broadcast_to(distinct.astype(dtype), array.shape)

@@ -155,7 +155,8 @@ def _sample_locations(
             top, left = load(offsets, (0, 0, at), LOCATIONS), load(offsets, (1, 0, at), LOCATIONS)
             square = ((top | left) & OUTSIDE) == 0
             for tap in range(1, taps):
-                square &= load(offsets, (0, tap, at), LOCATIONS) == top + tap * row_step
+                rows = load(offsets, (0, tap, at), LOCATIONS)
+                square &= (rows == top + tap * row_step) & (rows != OUTSIDE)
                 square &= load(offsets, (1, tap, at), LOCATIONS) == left + tap * images.itemsize
 
             for channel in range(images.shape[1]):

@@ -5,12 +5,14 @@ arguments' forms from their annotations instead, so only dtypes and `Static` val
 """
 
 import inspect
+import os
 from collections.abc import Callable
 from typing import Annotated, Any, NamedTuple, TypeAlias, TypeVar, cast, get_type_hints
 
 import numba
 import numpy as np
 from numba import types
+from numba.core.compiler_lock import global_compiler_lock
 
 from cuvision._core.dtypes import Array, DType, is_bfloat16
 from cuvision._cpu.cache import KernelCache
@@ -36,6 +38,17 @@ Scalar: TypeAlias = Annotated[Any, "scalar"]
 _SCALAR_TYPES = {int: types.int64, float: types.float64, bool: types.boolean}
 # Kernels allocate nothing, and without numba's runtime they count no references either.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+if numba.config.DISABLE_JIT:
+    raise RuntimeError("cuvision's CPU kernels cannot run uncompiled; unset NUMBA_DISABLE_JIT")
+
+if hasattr(os, "register_at_fork"):
+    # A child forked while another thread compiles would wait for this lock for ever.
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
 
 
 def inline(function: Function) -> Function:

@@ -19,11 +19,13 @@ def region_table(regions: Regions, real: DType) -> Array:
     if not isinstance(regions, list) and regions.ndim == 2:
         return converted(regions, real)
     table = np.empty((count_regions(regions), 5), real)
-    start = 0
-    for image, boxes in enumerate(regions):
-        rows = table[start : start + len(boxes)]
-        rows[:, 0], rows[:, 1:] = image, converted(boxes, real)
-        start += len(boxes)
+    if isinstance(regions, list):
+        table[:, 0] = np.arange(len(regions)).repeat([len(boxes) for boxes in regions])
+        np.concatenate([converted(boxes, real) for boxes in regions], out=table[:, 1:])
+    else:
+        by_image = table.reshape(*regions.shape[:2], 5)
+        by_image[..., 0] = np.arange(len(regions))[:, None]
+        by_image[..., 1:] = converted(regions, real)
     return table
 
 

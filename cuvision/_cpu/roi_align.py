@@ -70,6 +70,8 @@ def _survey(table: Input, bins: Bins, height: int, width: int, places: DenseOutp
         x2, y2 = peek(table, (region, 3)) * bins.scale, peek(table, (region, 4)) * bins.scale
         rows = minimum(abs(y2 - y1), 2 * bins.samples * bins.rows if bins.samples else height)
         columns = minimum(abs(x2 - x1), 2 * bins.samples * bins.columns if bins.samples else width)
+        if peek(table, (region, 0)) == PADDING_IMAGE or not abs(x1 + y1 + x2 + y2) < np.inf:
+            rows = columns = 0
         reads += (rows + bins.rows) * (columns + bins.columns)
         image = int(maximum(peek(table, (region, 0)), 0))  # padding goes with the first image
         band = int(minimum(maximum((y1 + y2) / (2 * _BAND_ROWS), 0), 0xFFFF))

@@ -20,7 +20,7 @@ from cuvision._cpu.simd import (
 )
 
 # The offset of a tap that reads nothing. Reversed views have negative offsets, but never an odd
-# one: their elements are aligned.
+# one: elements are aligned.
 OUTSIDE = 1
 
 _CUBIC_A = -0.75
