@@ -24,7 +24,8 @@ struct alignas(2 * sizeof(grid_t)) Point { grid_t x, y; };
 // blockIdx.y splits the channels further, for small grids, and blockIdx.z picks the image.
 extern "C" __global__ void __launch_bounds__(256, IS_WIDE ? 1 : VECTORED ? 2 : 4)
 grid_sample(const data_t* __restrict__ input, Images images, const grid_t* __restrict__ points, Grid grid,
-            SampledAxis down, SampledAxis across, int padding, int first_image, data_t* __restrict__ output, Planes planes) {
+            SampledAxis down, SampledAxis across, int padding, int first_image, data_t* __restrict__ output,
+            Planes planes) {
   const index_t location = index_t(blockIdx.x) * index_t(blockDim.y) + index_t(threadIdx.y);
   if (location >= grid.locations) return;
   const index_t image = first_image + index_t(blockIdx.z);

@@ -26,5 +26,6 @@ extern "C" __global__ void __launch_bounds__(256) join_boxes(Sources sources, re
   real* row = table + (sources.first_row[source] + box) * 5;
   row[0] = real(sources.image[source]);
 #pragma unroll
-  for (int column = 0; column < 4; ++column) row[1 + column] = real(widen(corners[column * sources.column_step[source]]));
+  for (int column = 0; column < 4; ++column)
+    row[1 + column] = real(widen(corners[column * sources.column_step[source]]));
 }

@@ -29,6 +29,8 @@ def check_flag(op: str, name: str, value: Any) -> bool:
 def check_integer(
     op: str, name: str, value: Any, lowest: float = -math.inf, highest: float = math.inf
 ) -> int:
+    if type(value) is int and lowest <= value <= highest:
+        return value
     try:
         number = None if isinstance(value, bool) else operator.index(value)
     except TypeError:
@@ -66,7 +68,7 @@ def check_fraction(op: str, name: str, value: Any) -> float:
 
 def check_size(op: str, name: str, value: Any) -> tuple[int, int]:
     """A (height, width), from that pair or from one integer."""
-    if not isinstance(value, tuple | list) and not getattr(value, "ndim", 0):
+    if not isinstance(value, (tuple, list)) and not getattr(value, "ndim", 0):
         side = check_integer(op, name, value, 1, 2**31 - 1)
         return side, side
     if len(value) != 2:

@@ -36,7 +36,7 @@ def check_bins(
     scale = check_number(op, "spatial_scale", spatial_scale)
     if not 0 < scale <= _LARGEST_FLOAT32:
         raise ValueError(f"{op}: spatial_scale must be positive and finite in float32, got {scale}")
-    samples = check_integer(op, "sampling_ratio", sampling_ratio, highest=MAX_SAMPLING_RATIO)
+    samples = check_integer(op, "sampling_ratio", sampling_ratio, -math.inf, MAX_SAMPLING_RATIO)
     return Bins(rows, columns, scale, max(samples, 0), check_flag(op, "aligned", aligned))
 
 
@@ -68,7 +68,7 @@ def count_regions(regions: Regions) -> int:
 
 def _is_list_per_image(boxes: Any) -> bool:
     """Whether `boxes` lists images, and not the rows of a [K, 5] array."""
-    if not isinstance(boxes, list | tuple) or not boxes:
+    if not isinstance(boxes, (list, tuple)) or not boxes:
         return False
     first = boxes[0]
     if isinstance(first, list | tuple):

@@ -29,13 +29,12 @@ def region_table(regions: Regions, real: DType) -> Array:
     return table
 
 
-def tap_capacity(bins: Bins, height: int, width: int) -> int:
-    """Room for the taps of either axis of any region."""
-    count = max(bins.rows, bins.columns)
+def tap_capacity(bins: int, samples: int, pixels: int) -> int:
+    """Room for the taps of any region along an axis. `samples` is as in `Bins`."""
     # Bins share at most two pixels with the next. Twice the side allows for the rounding of
     # positions in a region of astronomical size.
-    by_pixels = 2 * (max(height, width) + count) + 2
-    return min(by_pixels, 2 * bins.samples * count + 2) if bins.samples else by_pixels
+    by_pixels = 2 * (pixels + bins) + 2
+    return min(by_pixels, 2 * samples * bins + 2) if samples else by_pixels
 
 
 @inline

@@ -37,7 +37,8 @@ def roi_align(images: Array, regions: Regions, bins: Bins, channels_last: bool) 
     if result.size == 0:
         return result
     out = flat_planes(result, channels_last)
-    capacity = tap_capacity(bins, height, width)
+    most_bins = max(bins.rows, bins.columns)
+    capacity = tap_capacity(most_bins, bins.samples, max(height, width))
 
     places = np.empty(count, INDEX)
     reads = _survey(table, bins, height, width, places)
@@ -45,7 +46,7 @@ def roi_align(images: Array, regions: Regions, bins: Bins, channels_last: bool) 
     order = places.argsort()
 
     def pool(slab: Array, first_image: int, chosen: slice, start: int, stop: int) -> None:
-        starts = np.empty((2, max(bins.rows, bins.columns) + 1), INDEX)
+        starts = np.empty((2, most_bins + 1), INDEX)
         offsets, weights = np.empty((2, capacity), INDEX), np.empty((2, capacity), real)
         _pool_regions(
             slab, first_image, table, order[start:stop], bins,

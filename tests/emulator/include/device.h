@@ -138,7 +138,8 @@ inline half __ushort_as_half(unsigned short bits) { return __half_raw{bits}; }
 namespace emulator {
 
 template <class T>
-constexpr char kind_of = std::is_pointer_v<T> ? 'p' : std::is_floating_point_v<T> ? 'f' : std::is_integral_v<T> ? 'i' : 'r';
+constexpr char kind_of =
+    std::is_pointer_v<T> ? 'p' : std::is_floating_point_v<T> ? 'f' : std::is_integral_v<T> ? 'i' : 'r';
 
 template <auto function> struct Entry;
 template <class... Parameters, void (*function)(Parameters...)> struct Entry<function> {
@@ -146,7 +147,8 @@ template <class... Parameters, void (*function)(Parameters...)> struct Entry<fun
   static constexpr char kinds[] = {kind_of<Parameters>..., 0};
   static constexpr int sizes[] = {int(sizeof(Parameters))..., 0};
 
-  template <size_t... position> EMULATOR_UNCHECKED static void call(void** arguments, std::index_sequence<position...>) {
+  template <size_t... position>
+  EMULATOR_UNCHECKED static void call(void** arguments, std::index_sequence<position...>) {
     function(*static_cast<Parameters*>(arguments[position])...);
   }
   EMULATOR_UNCHECKED static void run_thread(void** arguments) { call(arguments, std::make_index_sequence<count>()); }

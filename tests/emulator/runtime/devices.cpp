@@ -70,7 +70,8 @@ void __hipUnregisterFatBinary() {}
 Status hipGetDeviceCount(int* count) { return answer(count, DEVICES); }
 Status hipGetDevice(int* device) { return answer(device, current_device); }
 Status hipSetDevice(int device) {
-  return device >= 0 && device < DEVICES ? answer(&current_device, device) : fail(INVALID_DEVICE, "no device %d", device);
+  if (device < 0 || device >= DEVICES) return fail(INVALID_DEVICE, "no device %d", device);
+  return answer(&current_device, device);
 }
 Status hipDeviceCanAccessPeer(int* can, int, int) { return answer(can, 0); }
 Status hipDeviceSynchronize() { return count_sync(); }

@@ -182,7 +182,8 @@ void fault(const char* format, ...) {
 }
 
 extern "C" int emulator_barrier(int vote, int line) {
-  if (barrier_line && barrier_line != line) fault("threads wait at different barriers, on lines %d and %d", barrier_line, line);
+  if (barrier_line && barrier_line != line)
+    fault("threads wait at different barriers, on lines %d and %d", barrier_line, line);
   barrier_line = line;
   votes += vote != 0;
   yield(AT_BARRIER);

@@ -4,6 +4,7 @@ import importlib.machinery
 import importlib.util
 import os
 import sys
+import warnings
 from pathlib import Path
 
 
@@ -28,7 +29,9 @@ class _PatchOnImport:
                 flags = sys.getdlopenflags()
                 sys.setdlopenflags(flags | os.RTLD_DEEPBIND)
                 try:
-                    execute(module)
+                    with warnings.catch_warnings():  # a real CuPy may be installed behind this one
+                        warnings.filterwarnings("ignore", r"(?s).*multiple CuPy packages")
+                        execute(module)
                 finally:
                     sys.setdlopenflags(flags)
                 importlib.import_module("emulator.patches").apply()
