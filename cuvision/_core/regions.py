@@ -55,7 +55,7 @@ def take_regions(op: str, input: Any, boxes: Any, layout: str) -> tuple[Array, R
         )
     check = _check_list if per_image else _check_array
     regions = check(op, boxes, len(images))
-    if count_regions(regions) >= AXIS_LIMIT:
+    if (per_image or boxes.ndim == 3) and count_regions(regions) >= AXIS_LIMIT:
         raise ValueError(f"{op}: boxes must number fewer than 2**31, got {count_regions(regions)}")
     return images, regions, channels_last
 

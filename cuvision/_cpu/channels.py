@@ -29,8 +29,9 @@ WHOLE, MASKED, STRIDED = range(3)
 _SLAB_BYTES = 1 << 20  # about what a core's own cache holds
 _REGROUP_COST = 0.4  # nanoseconds per element
 
-# work(slab, first image, channels, start, stop): do items [start, stop) on a slab of the images.
-SlabWork: TypeAlias = Callable[[Array, int, slice, int, int], None]
+# work(slab, first image, planes, start, stop): do items [start, stop) on a slab of the images,
+# into the result's planes for the slab's channels.
+SlabWork: TypeAlias = Callable[[Array, int, Array, int, int], None]
 
 
 def vector_form(images: Array) -> tuple[int, int]:
@@ -100,11 +101,16 @@ def copy_planes(
 
 def is_worth_regrouping(images: Array, reads_per_pixel: float) -> bool:
     """Whether moving the channels last costs less than reading them one by one."""
-    is_planar = images.strides[1] != images.itemsize
-    return is_planar and images.shape[1] >= TRANSPOSE_SIDE and reads_per_pixel > 0.5
+    return (
+        reads_per_pixel > 0.5
+        and images.shape[1] >= TRANSPOSE_SIDE
+        and images.strides[1] != images.itemsize
+    )
 
 
-def run_regrouped(images: Array, first_items: Sequence[int], cost: float, work: SlabWork) -> None:
+def run_regrouped(
+    images: Array, out: Array, first_items: Sequence[int], cost: float, work: SlabWork
+) -> None:
     """Call `work` on channels-last copies of `images`, made a cache-sized slab at a time.
 
     Image n owns the items from ``first_items[n]`` to ``first_items[n + 1]``, and all the items
@@ -132,7 +138,7 @@ def run_regrouped(images: Array, first_items: Sequence[int], cost: float, work: 
             slab = memory[: source.size].reshape(last - first, height, width, -1)
             regroup = functools.partial(_regroup, source, slab)
             spread(regroup, 0, len(slab) * height, share_each * source.size * _REGROUP_COST)
-            use = functools.partial(work, slab.transpose(0, 3, 1, 2), first, chosen)
+            use = functools.partial(work, slab.transpose(0, 3, 1, 2), first, out[:, chosen])
             spread(use, first_items[first], first_items[last], share_each * cost / len(slabs))
 
     share(worker, slabs, 1 if share_each else threads)

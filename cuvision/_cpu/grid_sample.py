@@ -52,9 +52,9 @@ def grid_sample(images: Array, grid: Array, sampling: Sampling, channels_last: b
     tiles = -(-out.shape[2] // TILE)
     taps = sampling.taps
 
-    def by_channels(slab: Array, first_image: int, chosen: slice, start: int, stop: int) -> None:
+    def by_channels(slab: Array, first_image: int, planes: Array, start: int, stop: int) -> None:
         _sample_channels(
-            slab, first_image, grid, sampling, start, stop, out[:, chosen],
+            slab, first_image, grid, sampling, start, stop, planes,
             _offset_type(slab), taps, *vector_form(slab),
         )  # fmt: skip
 
@@ -64,9 +64,9 @@ def grid_sample(images: Array, grid: Array, sampling: Sampling, channels_last: b
     reads = out.shape[2] * taps * taps
     cost = batch * reads * (0.15 * channels + 0.5)
     if is_worth_regrouping(images, reads / (height * width)):
-        run_regrouped(images, range(0, (batch + 1) * tiles, tiles), cost, by_channels)
+        run_regrouped(images, out, range(0, (batch + 1) * tiles, tiles), cost, by_channels)
     elif channels > 1 and (channels_last or images.strides[1] == images.itemsize):
-        spread(functools.partial(by_channels, images, 0, slice(None)), 0, batch * tiles, cost)
+        spread(functools.partial(by_channels, images, 0, out), 0, batch * tiles, cost)
     else:
         spread(by_locations, 0, batch * tiles, cost)
     return result

@@ -35,6 +35,7 @@ Static: TypeAlias = Annotated[int, "static"]
 # A number whose NumPy type is the point, such as the compute type.
 Scalar: TypeAlias = Annotated[Any, "scalar"]
 
+_CHECKS_ALWAYS = bool(numba.config.BOUNDSCHECK)
 _SCALAR_TYPES = {int: types.int64, float: types.float64, bool: types.boolean}
 # Kernels allocate nothing, and without numba's runtime they count no references either.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
@@ -73,18 +74,19 @@ def kernel(function: Function) -> Function:
     variants: dict[tuple[Any, ...], Callable[..., Any]] = {}
 
     def call(*arguments: Any) -> Any:
-        key = []
+        facts = []
         for position in typed:
-            key.append(arguments[position].dtype)
+            facts.append(arguments[position].dtype)
         for position in static:
-            key.append(arguments[position])
-        for position in dense:
-            # The compiled entry point takes its arguments' forms on trust.
-            assert arguments[position].flags.c_contiguous
-        entry = variants.get(tuple(key))
+            facts.append(arguments[position])
+        key = tuple(facts)
+        entry = variants.get(key)
+        # The compiled entry point takes its arguments' forms on trust, so they are checked when a
+        # variant is first used, and under NUMBA_BOUNDSCHECK on every call.
+        if entry is None or _CHECKS_ALWAYS:
+            assert all(arguments[position].flags.c_contiguous for position in dense)
         if entry is None:
-            signature = tuple(map(_numba_type, hints, arguments))
-            entry = variants[tuple(key)] = dispatcher.compile(signature)
+            entry = variants[key] = dispatcher.compile(tuple(map(_numba_type, hints, arguments)))
         return entry(*arguments)
 
     call.dispatcher = dispatcher  # type: ignore[attr-defined]

@@ -29,24 +29,28 @@ def region_table(regions: Regions, real: DType) -> Array:
     return table
 
 
-def tap_capacity(bins: int, samples: int, pixels: int) -> int:
-    """Room for the taps of any region along an axis. `samples` is as in `Bins`."""
-    # Bins share at most two pixels with the next. Twice the side allows for the rounding of
+def tap_capacity(bins: Bins, height: int, width: int) -> int:
+    """How long the tables of `place_axis_taps` must be, for either axis of any region."""
+    rows, columns, _, samples, _ = bins
+    # Bins share at most two pixels with the next. Twice the sides allows for the rounding of
     # positions in a region of astronomical size.
-    by_pixels = 2 * (pixels + bins) + 2
-    return min(by_pixels, 2 * samples * bins + 2) if samples else by_pixels
+    pairs = height + width + rows + columns
+    if samples:
+        pairs = min(pairs, samples * (rows + columns))
+    return rows + columns + 2 * pairs + 3
 
 
 @inline
 def place_axis_taps(
-    edges: tuple[Any, Any], bins: Bins, axis: int, images: Array, taps: tuple[Array, Array, Array]
+    edges: tuple[Any, Any], bins: Bins, axis: int, images: Array, taps: tuple[Array, Array]
 ) -> None:
     """Turn one axis of a region (0 for rows) into weighted pixels, each at most once to a bin.
 
-    Averaging bilinear samples separates by axis. Row `axis` of the three `taps` arrays gets where
-    each bin's taps start, their distances in bytes, and their weights.
+    Averaging bilinear samples separates by axis. Row `axis` of the two `taps` arrays gets the taps'
+    distances in bytes and their weights. Ahead of the distances stand the positions in that row at
+    which each bin's taps start, and the last bin's end.
     """
-    starts, offsets, weights = taps
+    offsets, weights = taps
     size, step = images.shape[2 + axis], images.strides[2 + axis]
     count = bins.columns if axis else bins.rows
     scale = cast(bins.scale, edges[0])
@@ -59,9 +63,9 @@ def place_axis_taps(
     samples = cast(bins.samples, scale) if bins.samples else ceil(bin_length)
     share = _ONE / samples
 
-    used = 0
+    used = count + 1
     for index in range(count):
-        store(starts, (axis, index), used)
+        store(offsets, (axis, index), used)
         bin_start = origin + cast(index, scale) * bin_length
         skipped, visited = cast(0, scale), samples
         if not bins.samples and samples > 8:
@@ -92,4 +96,4 @@ def place_axis_taps(
             own, last = (axis, used - 1 - has_next), (axis, used - 1)
             store(weights, own, peek(weights, own) + (_ONE - fraction) * share)
             store(weights, last, peek(weights, last) + fraction * share)
-    store(starts, (axis, count), used)
+    store(offsets, (axis, count), used)

@@ -37,28 +37,26 @@ def roi_align(images: Array, regions: Regions, bins: Bins, channels_last: bool) 
     if result.size == 0:
         return result
     out = flat_planes(result, channels_last)
-    most_bins = max(bins.rows, bins.columns)
-    capacity = tap_capacity(most_bins, bins.samples, max(height, width))
+    capacity = tap_capacity(bins, height, width)
 
     places = np.empty(count, INDEX)
     reads = _survey(table, bins, height, width, places)
     # Proposals crowd around objects. Taken in this order, they find their pixels in the cache.
     order = places.argsort()
 
-    def pool(slab: Array, first_image: int, chosen: slice, start: int, stop: int) -> None:
-        starts = np.empty((2, most_bins + 1), INDEX)
+    def pool(slab: Array, first_image: int, planes: Array, start: int, stop: int) -> None:
         offsets, weights = np.empty((2, capacity), INDEX), np.empty((2, capacity), real)
         _pool_regions(
-            slab, first_image, table, order[start:stop], bins,
-            starts, offsets, weights, out[:, chosen], *vector_form(slab),
+            slab, first_image, table, order, start, stop, bins,
+            offsets, weights, planes, *vector_form(slab),
         )  # fmt: skip
 
     cost = reads * (0.15 * channels + 2)
     if is_worth_regrouping(images, reads / (batch * height * width)):
         first_regions = places[order].searchsorted(np.arange(batch + 1) << 32).tolist()
-        run_regrouped(images, first_regions, cost, pool)
+        run_regrouped(images, out, first_regions, cost, pool)
     else:
-        spread(functools.partial(pool, images, 0, slice(None)), 0, count, cost)
+        spread(functools.partial(pool, images, 0, out), 0, count, cost)
     return result
 
 
@@ -86,23 +84,25 @@ def _pool_regions(
     images: Input,
     first_image: int,
     table: Input,
-    chosen: DenseInput,
+    order: DenseInput,
+    start: int,
+    stop: int,
     bins: Bins,
-    starts: DenseOutput,
     offsets: DenseOutput,
     weights: DenseOutput,
     out: Output,
     lanes: Static,
     form: Static,
 ) -> None:
-    """Pool the `chosen` rows of `table` from `images`, a slab that starts at `first_image`."""
+    """Pool regions ``order[start:stop]`` from `images`, a slab that starts at `first_image`."""
     zero = zero_of(images)
     tile = local_array(zero, (TILE, lanes))
     channels = images.shape[1]
     # Results are written in bursts, so their lines are fetched while the bins are summed.
     block_bytes = lanes * out.itemsize
     upcoming_step = maximum(out.strides[2], block_bytes)
-    for region in chosen:
+    for position in range(start, stop):
+        region = peek(order, (position,))
         image = int(peek(table, (region, 0)))
         # What bins start from: zero, or NaN if a corner is not finite. Such regions read nothing.
         base = zero
@@ -111,11 +111,11 @@ def _pool_regions(
         if image == PADDING_IMAGE or base != 0:
             base = zero if image == PADDING_IMAGE else cast(np.nan, zero)
             for row in range(bins.rows + 1):
-                store(starts, (0, row), 0)
+                store(offsets, (0, row), 0)
         else:
             for axis in range(2):
                 edges = (peek(table, (region, 2 - axis)), peek(table, (region, 4 - axis)))
-                place_axis_taps(edges, bins, axis, images, (starts, offsets, weights))
+                place_axis_taps(edges, bins, axis, images, (offsets, weights))
 
         for channel in range(0, channels, lanes):
             count = minimum(channels - channel, lanes)
@@ -128,10 +128,10 @@ def _pool_regions(
                         prefetch(out, upcoming + byte)
                     upcoming += upcoming_step
                     total = splat(base, lanes)
-                    for y in range(peek(starts, (0, row)), peek(starts, (0, row + 1))):
+                    for y in range(peek(offsets, (0, row)), peek(offsets, (0, row + 1))):
                         line = source + peek(offsets, (0, y))
                         across = splat(zero, lanes)
-                        for x in range(peek(starts, (1, column)), peek(starts, (1, column + 1))):
+                        for x in range(peek(offsets, (1, column)), peek(offsets, (1, column + 1))):
                             at = line + peek(offsets, (1, x))
                             pixel = load_channels(images, at, count, lanes, form)
                             across = fma(pixel, peek(weights, (1, x)), across)
