@@ -32,11 +32,9 @@ from cuvision._cpu.memory import (
     store_first,
     zero_of,
 )
-from cuvision._cpu.simd import fma, mask_bits, minimum, repeat, splat, unzip, where
+from cuvision._cpu.simd import fma, mask_bits, minimum, repeat, splat, unweave, unzip, weave, where
 from cuvision._cpu.taps import OUTSIDE
 from cuvision._cpu.threads import spread
-
-_EVERY_LOCATION = (1 << LOCATIONS) - 1
 
 
 def grid_sample(images: Array, grid: Array, sampling: Sampling, channels_last: bool) -> Array:
@@ -102,7 +100,7 @@ def _sample_channels(
     _, channels, _, _ = images.shape
     image_step, channel_step, _, column_step = images.strides
     for tile in range(start, stop):
-        image, first, length = place_tile(images, grid, sampling, tile, (offsets, weights), taps)
+        image, first, length, _ = place_tile(images, grid, sampling, tile, (offsets, weights), taps)
         later = look_ahead(images, grid, image, first, probes)
         for channel in range(0, channels, lanes):
             count = minimum(channels - channel, lanes)
@@ -144,34 +142,40 @@ def _sample_locations(
     offsets = local_array(offset_type, (2, taps, TILE))
     weights = local_array(zero, (2, taps, TILE))
     probes = local_array(offset_type, (LOCATIONS,))
-    image_step, channel_step, row_step, _ = images.strides
+    corners = local_array(offset_type, (TILE,))
+    tables = offsets, weights
+    image_step, channel_step, row_step, column_step = images.strides
     for tile in range(start, stop):
-        image, first, length = place_tile(images, grid, sampling, tile, (offsets, weights), taps)
+        image, first, length, edges = place_tile(images, grid, sampling, tile, tables, taps)
+        if taps > 1 and column_step != images.itemsize:
+            edges = -1
         later = look_ahead(images, grid, image, first, probes)
         for at in range(0, length, LOCATIONS):
             prefetch_grid(grid, later, at)
             prefetch_grid(grid, later, at + PROBE_SPACING)
-            # Away from the edges, taps form a square whose rows are read in one load each.
             top, left = load(offsets, (0, 0, at), LOCATIONS), load(offsets, (1, 0, at), LOCATIONS)
-            square = ((top | left) & OUTSIDE) == 0
-            for tap in range(1, taps):
-                rows = load(offsets, (0, tap, at), LOCATIONS)
-                square &= (rows == top + tap * row_step) & (rows != OUTSIDE)
-                square &= load(offsets, (1, tap, at), LOCATIONS) == left + tap * images.itemsize
+            store(corners, (at,), top + left)
 
-            for channel in range(images.shape[1]):
-                source = image * image_step + channel * channel_step
+        # With the channels inside, LLVM would keep a running pointer for each tap, and spill them.
+        for channel in range(images.shape[1]):
+            source = image * image_step + channel * channel_step
+            for at in range(0, length, LOCATIONS):
                 prefetch(images, source + peek(probes, (at // PROBE_SPACING,)))
                 prefetch(images, source + peek(probes, (at // PROBE_SPACING + 1,)))
                 prefetch(out, (image, channel, first + at + TILE))
                 total = zero
-                if mask_bits(square) == _EVERY_LOCATION:
+                if not edges >> (at // LOCATIONS) & 1:
+                    # The taps form a square, whose rows are read in one load each.
+                    corner = weave(load(corners, (at,), LOCATIONS), taps)
                     runs = repeat(zero, taps)
                     for y in range(taps):
-                        pixels = gather(images, source + y * row_step, top + left, taps)
-                        runs = fma(pixels, repeat(load(weights, (0, y, at), LOCATIONS), taps), runs)
+                        pixels = gather(images, source + y * row_step, corner, taps)
+                        weight = weave(load(weights, (0, y, at), LOCATIONS), taps)
+                        runs = fma(pixels, repeat(weight, taps), runs)
                     for x, down in enumerate(unzip(runs, taps)):
-                        total = fma(down, load(weights, (1, x, at), LOCATIONS), total)
+                        total = fma(
+                            unweave(down, taps), load(weights, (1, x, at), LOCATIONS), total
+                        )
                 else:
                     for x in range(taps):
                         columns = load(offsets, (1, x, at), LOCATIONS)

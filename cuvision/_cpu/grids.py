@@ -25,8 +25,11 @@ def place_tile(
     tile: int,
     tables: tuple[Array, Array],
     taps: int,
-) -> tuple[int, int, int]:
-    """Fill the `tables` of `place_taps` for a tile. Return its image, first location and length."""
+) -> tuple[int, int, int, int]:
+    """Fill the `tables` of `place_taps` for a tile.
+
+    Return its image, first location and length, and a bit for each vector that nears an edge.
+    """
     _, rows, columns, _ = grid.shape
     image_step, row_step, column_step, axis_step = grid.strides
     tiles = (rows * columns + TILE - 1) // TILE
@@ -51,12 +54,14 @@ def place_tile(
             if location + 1 < length:  # the last location fills up its vector
                 row, column = (row + 1, 0) if column + 1 == columns else (row, column + 1)
 
+    edges = 0
     for axis in range(2):
         pixels = (images.shape[2 + axis], images.strides[2 + axis])
         for location in range(0, length, LOCATIONS):
             coordinate = load(points, (axis, location), LOCATIONS)
-            place_taps(coordinate, pixels, sampling, tables, (axis, location), taps)
-    return image, first, length
+            if not place_taps(coordinate, pixels, sampling, tables, (axis, location), taps):
+                edges |= 1 << location // LOCATIONS
+    return image, first, length, edges
 
 
 @inline

@@ -50,7 +50,11 @@ class _Access:
         offset = self.offset if shift is None else self.builder.add(self.offset, shift)
         if numba.config.BOUNDSCHECK:
             self._check(offset, self.builder.mul(items, I64(self.itemsize)))
-        return self.builder.bitcast(self.builder.gep(self.data, [offset]), kind.as_pointer())
+        # In two steps, so that a gather's loads share one base register.
+        address = self.builder.gep(self.data, [self.offset])
+        if shift is not None:
+            address = self.builder.gep(address, [shift])
+        return self.builder.bitcast(address, kind.as_pointer())
 
     def _check(self, offset: Any, size: Any) -> None:
         builder = self.builder

@@ -221,6 +221,31 @@ def unzip(typing: Any, vector: Any, ways: Any) -> Any:
     return kind(vector, ways), codegen
 
 
+def _woven_order(lanes: int, times: int) -> list[int]:
+    """Where `weave` takes each lane from. Of 8 lanes, the first 4 go to registers' lower halves."""
+    per_half = 4 // times
+    return sorted(range(lanes), key=lambda lane: (lane // 8, lane % 4 // per_half, lane))
+
+
+def _reordering(vector: Any, times: Any, picks: list[int]) -> Any:
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return shuffle(builder, arguments[0], arguments[0], picks)
+
+    return vector(vector, times), codegen
+
+
+@operation
+def weave(typing: Any, vector: Any, times: Any) -> Any:
+    """Reorder lanes so that `repeat` and `unzip` never cross the halves of an AVX2 register."""
+    return _reordering(vector, times, _woven_order(vector.lanes, times.literal_value))
+
+
+@operation
+def unweave(typing: Any, vector: Any, times: Any) -> Any:
+    order = _woven_order(vector.lanes, times.literal_value)
+    return _reordering(vector, times, [order.index(lane) for lane in range(vector.lanes)])
+
+
 @operation
 def cast(typing: Any, value: Any, like: Any) -> Any:
     """`value` with the element type of `like`. A float must be in range to become an integer."""
@@ -271,6 +296,17 @@ def mask_bits(typing: Any, mask: Any) -> Any:
         return builder.zext(builder.bitcast(arguments[0], ir.IntType(mask.lanes)), I64)
 
     return types.int64(mask), codegen
+
+
+@operation
+def every(typing: Any, mask: Any) -> Any:
+    """Whether all of a mask's lanes are set."""
+
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        bits = builder.bitcast(arguments[0], ir.IntType(mask.lanes))
+        return builder.icmp_signed("==", bits, bits.type(-1))
+
+    return types.boolean(mask), codegen
 
 
 @operation

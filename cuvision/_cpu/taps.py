@@ -11,6 +11,7 @@ from cuvision._cpu.memory import store, zero_of
 from cuvision._cpu.simd import (
     Vector,
     cast,
+    every,
     floor,
     magnitude,
     maximum,
@@ -34,11 +35,11 @@ def place_taps(
     tables: tuple[Array, Array],
     at: tuple[int, int],
     taps: int,
-) -> None:
+) -> bool:
     """Resolve coordinates in [-1, 1] along an axis of `pixels`: its length and its stride.
 
     The two `tables`, each [axis, tap, location], get offsets in bytes and weights, from the
-    (axis, location) `at` on.
+    (axis, location) `at` on. The result says that all the taps are clear of the edges.
     """
     size, step = pixels
     offsets, weights = tables
@@ -67,13 +68,23 @@ def place_taps(
         lowest, highest = -3, 2 * size + 2
     else:
         lowest, highest = 0, size - 1
+
+    margin = (taps == BICUBIC) * 1
+    if every((position >= margin) & (position < size - 1 - margin)):
+        whole = round_to_even(position) if taps == NEAREST else floor(position)
+        offset = (cast(whole, index) - margin) * step
+        for tap in range(taps):
+            store(offsets, (axis, tap, location), offset + tap * step)
+            store(weights, (axis, tap, location), _weight(fraction, tap, taps))
+        return True
+
     # Clamping also gives NaN a pixel, so that its NaN weight reaches the result.
     is_nan = position != position
     position = minimum(maximum(where(is_nan, cast(0, position), position), lowest), highest)
     whole = round_to_even(position) if taps == NEAREST else floor(position)
     if sampling.padding != REFLECTION or taps != BICUBIC:
         fraction = position - whole
-    first = minimum(cast(whole, index), highest) - (taps == BICUBIC) * 1
+    first = minimum(cast(whole, index), highest) - margin
 
     for tap in range(taps):
         pixel = first + tap
@@ -85,15 +96,19 @@ def place_taps(
             pixel = minimum(maximum(pixel, 0), size - 1)
         offset = where((pixel >= 0) & (pixel < size), pixel * step, OUTSIDE)
         store(offsets, (axis, tap, location), offset)
+        weight = where(is_nan, cast(np.nan, fraction), _weight(fraction, tap, taps))
+        store(weights, (axis, tap, location), weight)
+    return False
 
-        # How far the tap is from the position; for the outer two of four, that less one.
-        distance = fraction if 2 * tap < taps else 1 - fraction
-        if taps == NEAREST:
-            weight = distance * 0 + 1
-        elif taps == BILINEAR:
-            weight = fraction if tap else 1 - fraction
-        elif tap == 0 or tap == 3:
-            weight = _CUBIC_A * distance * (1 - distance) * (1 - distance)
-        else:
-            weight = ((_CUBIC_A + 2) * distance - (_CUBIC_A + 3)) * distance * distance + 1
-        store(weights, (axis, tap, location), where(is_nan, cast(np.nan, weight), weight))
+
+@inline
+def _weight(fraction: Vector, tap: int, taps: int) -> Vector:
+    if taps == NEAREST:
+        return fraction * 0 + 1
+    if taps == BILINEAR:
+        return fraction if tap else 1 - fraction
+    # How far the tap is from the position; for the outer two, that less one.
+    distance = fraction if tap < 2 else 1 - fraction
+    if tap == 0 or tap == 3:
+        return _CUBIC_A * distance * (1 - distance) * (1 - distance)
+    return ((_CUBIC_A + 2) * distance - (_CUBIC_A + 3)) * distance * distance + 1
