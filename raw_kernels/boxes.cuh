@@ -1,4 +1,4 @@
-// Axis-aligned box geometry. cuvision/_cpu/boxes.py rounds at the same steps.
+// Box formats, and axis-aligned geometry. cuvision/_cpu/boxes.py rounds at the same steps.
 //
 // Options:
 //   BOX  the boxes' storage type
@@ -7,36 +7,71 @@
 using box_t = BOX;
 using real = widened<box_t>;
 
-enum Format { XYXY, XYWH, CXCYWH };
-enum Metric { IOU, IOS };
+enum Format { XYXY, XYWH, CXCYWH, CXCYWHR, XYWHR, XYXYXYXY };
+enum Metric { IOU, IOS, GENERALIZED, DISTANCE, COMPLETE };
 
-// [N, 4], with steps in elements.
+// Steps in elements. An axis that the boxes lack has a step of 0.
 struct BoxLayout {
-  int64 box_step, column_step;
+  int64 image_step, box_step, column_step;
   int format;
 };
+
+struct Point {
+  real x, y;
+};
+INLINE Point operator+(Point first, Point second) { return {first.x + second.x, first.y + second.y}; }
+INLINE Point operator-(Point first, Point second) { return {first.x - second.x, first.y - second.y}; }
+INLINE Point operator*(Point point, real scale) { return {point.x * scale, point.y * scale}; }
+
+// Accurate even for nearly parallel vectors: fma recovers a product's rounding error.
+INLINE real cross(Point first, Point second) {
+  const real product = first.y * second.x;
+  return fma(first.x, second.y, -product) + fma(-first.y, second.x, product);
+}
+
+// Two columns of a box, from `column` on.
+INLINE Point read_point(const box_t* box, const BoxLayout& layout, int column) {
+  return {widen(box[column * layout.column_step]), widen(box[(column + 1) * layout.column_step])};
+}
 
 struct alignas(16) Box {
   real x1, y1, x2, y2;
   INLINE real area() const { return (x2 - x1) * (y2 - y1); }
 };
 
-// An empty, inverted or NaN box comes back as a point, which overlaps nothing.
-INLINE Box read_box(const box_t* __restrict__ boxes, const BoxLayout& layout, int64 index) {
-  boxes += index * layout.box_step;
-  const real x = widen(boxes[0]), y = widen(boxes[layout.column_step]);
-  const real third = widen(boxes[2 * layout.column_step]), fourth = widen(boxes[3 * layout.column_step]);
-  Box box = {x, y, third, fourth};
-  if (layout.format == XYWH) box = {x, y, x + third, y + fourth};
-  if (layout.format == CXCYWH) box = {x - third / 2, y - fourth / 2, x + third / 2, y + fourth / 2};
-  return box.x2 - box.x1 > 0 && box.y2 - box.y1 > 0 ? box : Box{0, 0, 0, 0};
+INLINE Box read_box(const box_t* box, const BoxLayout& layout) {
+  const Point first = read_point(box, layout, 0), second = read_point(box, layout, 2);
+  Point low = first, high = second;
+  if (layout.format == XYWH) high = first + second;
+  if (layout.format == CXCYWH) low = first - second * 0.5f, high = first + second * 0.5f;
+  return {low.x, low.y, high.x, high.y};
 }
 
-INLINE bool overlaps_above(const Box& first, const Box& second, int metric, real threshold) {
-  const real width = fmin(first.x2, second.x2) - fmax(first.x1, second.x1);
-  const real height = fmin(first.y2, second.y2) - fmax(first.y1, second.y1);
-  if (!(width > 0 && height > 0)) return false;  // most pairs, and it spares them the division
-  const real shared = width * height;
-  const real whole = metric == IOS ? fmin(first.area(), second.area()) : first.area() + second.area() - shared;
-  return shared / whole > threshold;
+// The sides of the intersection, which are negative if there is none.
+INLINE Point shared_sides(const Box& first, const Box& second) {
+  return {fmin(first.x2, second.x2) - fmax(first.x1, second.x1), fmin(first.y2, second.y2) - fmax(first.y1, second.y1)};
+}
+
+INLINE real intersection(const Box& first, const Box& second) {
+  const Point sides = shared_sides(first, second);
+  return at_least<real>(sides.x, 0) * at_least<real>(sides.y, 0);
+}
+
+INLINE real overlap_ratio(real shared, real first_area, real second_area, int metric) {
+  const real smaller = first_area != first_area ? first_area : at_most(first_area, second_area);
+  return shared / (metric == IOS ? smaller : first_area + second_area - shared);
+}
+
+// Compares as words are compared.
+template <class T, int LENGTH> INLINE bool is_before(const T (&first)[LENGTH], const T (&second)[LENGTH]) {
+  bool is_less = false;
+#pragma unroll
+  for (int at = LENGTH - 1; at >= 0; --at) is_less = (first[at] < second[at]) | ((first[at] == second[at]) & is_less);
+  return is_less;
+}
+
+// By value: a choice between two references would put both records in memory.
+template <class T> INLINE T chosen(bool is_first, T first, T second) {
+  if (is_first) second = first;
+  return second;
 }

@@ -1,9 +1,12 @@
-// NMS over ranked boxes, a chunk of candidates at a time. The options are those of boxes.cuh.
+// NMS over ranked boxes, a chunk of candidates at a time.
 //
 // For each chunk the whole GPU finds the overlaps, and then one block settles which candidates
 // stay. Boxes of earlier chunks are compared only if they were kept, so the workspace is one
 // chunk's bit matrix whatever their number. The kept indices collect at the front of `order`.
-#include "boxes.cuh"
+//
+// Options, besides those of shapes.cuh:
+//   LABELLED  whether a box suppresses only those with its own label
+#include "shapes.cuh"
 
 constexpr int CANDIDATES = 256;  // for each block of find_overlaps
 constexpr int RIVALS = 128;      // that such a block holds at a time
@@ -20,10 +23,11 @@ struct Chunk {
 // The first tiles are the chunk's own: bit r of overlaps[w][c] says that rival 32 w + r ranks above
 // candidate c and overlaps it. The other blocks share out the kept boxes, and mark `struck`.
 extern "C" __global__ void __launch_bounds__(CANDIDATES)
-find_overlaps(const box_t* __restrict__ boxes, BoxLayout layout, const int64* __restrict__ order, Chunk chunk,
-              int metric, real threshold, const int* __restrict__ kept_count, uint32* __restrict__ overlaps,
-              uint32* __restrict__ struck) {
-  __shared__ Box rivals[RIVALS];
+find_overlaps(const box_t* __restrict__ boxes, BoxLayout layout, const int64* __restrict__ labels,
+              const int64* __restrict__ order, Chunk chunk, int metric, real threshold,
+              const int* __restrict__ kept_count, uint32* __restrict__ overlaps, uint32* __restrict__ struck) {
+  __shared__ Shape rivals[RIVALS];
+  __shared__ int64 rival_labels[LABELLED ? RIVALS : 1];
 
   const int thread = threadIdx.x, tile = blockIdx.y;
   const int candidate = int(blockIdx.x) * CANDIDATES + thread;
@@ -32,23 +36,32 @@ find_overlaps(const box_t* __restrict__ boxes, BoxLayout layout, const int64* __
   const bool ranks_below = tile < own_tiles && tile * RIVALS >= candidate - thread + CANDIDATES;
   if (kept >= chunk.limit || ranks_below) return;
 
-  const auto ranked_box = [&](int64 position, int64 end) {
-    return position < end ? read_box(boxes, layout, order[position]) : Box{0, 0, 0, 0};
+  const auto read_ranked = [&](int64 position, int64 end, Shape& shape, int64& label) {
+    const int64 index = position < end ? order[position] : -1;
+    shape = index < 0 ? Shape{} : read_shape(boxes + index * layout.box_step, layout);
+    if (LABELLED) label = index < 0 ? 0 : labels[index];
+  };
+  const auto read_rival = [&](int64 first, int64 end) {
+    if (thread < RIVALS) read_ranked(first + thread, end, rivals[thread], rival_labels[LABELLED ? thread : 0]);
   };
   const int64 chunk_end = int64(chunk.first) + chunk.length;
-  const Box box = ranked_box(int64(chunk.first) + candidate, chunk_end);
+  Shape shape;
+  int64 label = 0;
+  read_ranked(int64(chunk.first) + candidate, chunk_end, shape, label);
+  const auto is_beaten_by = [&](int rival) {
+    return (!LABELLED || rival_labels[rival] == label) && overlaps_above(rivals[rival], shape, metric, threshold);
+  };
 
   if (tile < own_tiles) {
-    if (thread < RIVALS) rivals[thread] = ranked_box(int64(chunk.first) + tile * RIVALS + thread, chunk_end);
+    read_rival(int64(chunk.first) + tile * RIVALS, chunk_end);
     __syncthreads();
 #pragma unroll 1
     for (int start = 0; start < RIVALS; start += 32) {
       const int above = candidate - (tile * RIVALS + start);  // of this word's rivals, if under 32
       if (above < 0 || candidate >= chunk.length) break;
       uint32 bits = 0;
-#pragma unroll 4
-      for (int bit = 0; bit < 32; ++bit)
-        bits |= uint32(overlaps_above(rivals[start + bit], box, metric, threshold)) << bit;
+#pragma unroll PAIRS_AT_ONCE
+      for (int bit = 0; bit < 32; ++bit) bits |= uint32(is_beaten_by(start + bit)) << bit;
       if (above < 32) bits &= (1u << above) - 1;
       overlaps[(tile * RIVALS + start) / 32 * chunk.pitch + candidate] = bits;
     }
@@ -58,11 +71,11 @@ find_overlaps(const box_t* __restrict__ boxes, BoxLayout layout, const int64* __
   bool is_struck = false;
   const int stride = (int(gridDim.y) - own_tiles) * RIVALS;
   for (int64 start = (tile - own_tiles) * RIVALS; start < kept; start += stride) {
-    if (thread < RIVALS) rivals[thread] = ranked_box(start + thread, kept);
+    read_rival(start, kept);
     __syncthreads();
     if (!is_struck) {
-#pragma unroll 4
-      for (int rival = 0; rival < RIVALS; ++rival) is_struck |= overlaps_above(rivals[rival], box, metric, threshold);
+#pragma unroll PAIRS_AT_ONCE
+      for (int rival = 0; rival < RIVALS; ++rival) is_struck |= is_beaten_by(rival);
     }
     __syncthreads();
   }

@@ -30,3 +30,6 @@ template <class T> INLINE bool is_finite(T value) { return value - value == T(0)
 template <class T> INLINE T at_least(T value, T bound) { return value > bound ? value : bound; }
 template <class T> INLINE T at_most(T value, T bound) { return value < bound ? value : bound; }
 template <class T> INLINE T clamped(T value, T low, T high) { return at_most(at_least(value, low), high); }
+
+// The gap above 1.
+template <class T> INLINE T epsilon() { return sizeof(T) == 4 ? T(0x1p-23) : T(0x1p-52); }

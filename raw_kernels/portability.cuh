@@ -6,6 +6,7 @@ using int64 = long long;
 using uint64 = unsigned long long;
 using uint32 = unsigned int;
 using uint16 = unsigned short;
+using uint8 = unsigned char;
 
 #define INLINE __device__ inline __attribute__((always_inline))
 
@@ -18,6 +19,8 @@ INLINE uint16 float_to_float16_bits(float value) {
 
 // The votes of this thread's group of 32, whether warps are 32 or 64 wide. Blocks must be 1-D.
 INLINE uint32 vote_of_32(bool vote) { return uint32(__ballot(vote) >> (threadIdx.x % warpSize & 32)); }
+// The value of the thread whose number is this one's xor `flip`, which is under 32.
+template <class T> INLINE T swapped_in_32(T value, int flip) { return __shfl_xor(value, flip, 32); }
 
 #else
 
@@ -34,5 +37,6 @@ INLINE uint16 float_to_float16_bits(float value) {
 }
 
 INLINE uint32 vote_of_32(bool vote) { return __ballot_sync(0xffffffffu, vote); }
+template <class T> INLINE T swapped_in_32(T value, int flip) { return __shfl_xor_sync(0xffffffffu, value, flip); }
 
 #endif

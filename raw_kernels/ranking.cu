@@ -3,7 +3,7 @@
 // Options:
 //   SCORE  the scores' storage type
 //   KEY    uint64 for 8-byte scores, else uint32
-#include "numbers.cuh"
+#include "keys.cuh"
 
 using score_t = SCORE;
 using rank_key = KEY;
@@ -12,24 +12,18 @@ constexpr int THREADS = 256;
 constexpr int SCORES_PER_BLOCK = 16;
 constexpr int TILE = 2048;
 
-// Keys rise as scores fall. They are made from bits because comparisons flush denormals to zero.
-template <class Bits> INLINE Bits key_from_bits(Bits bits, Bits infinity) {
-  const Bits sign = ~(~Bits(0) >> 1);
-  if ((bits & ~sign) > infinity) return 0;
-  return bits & sign ? bits : sign - bits;  // counting out from the middle gives -0 and 0 one key
-}
-INLINE uint32 falling_key(float16 score) { return key_from_bits<uint32>(uint32(score.bits) << 16, 0x7c000000u); }
-INLINE uint32 falling_key(bfloat16 score) { return key_from_bits<uint32>(uint32(score.bits) << 16, 0x7f800000u); }
-INLINE uint32 falling_key(float score) { return key_from_bits<uint32>(__float_as_uint(score), 0x7f800000u); }
-INLINE uint64 falling_key(double score) { return key_from_bits<uint64>(__double_as_longlong(score), 0x7ffull << 52); }
-INLINE uint64 falling_key(int64 score) { return uint64(score) ^ (~0ull >> 1); }
-INLINE uint64 falling_key(uint64 score) { return ~score; }
-
 // A thread owns one score, and writes its key for a library sort.
 extern "C" __global__ void __launch_bounds__(THREADS)
 write_keys(const score_t* __restrict__ scores, int64 step, int count, rank_key* __restrict__ keys) {
   const int64 index = int64(blockIdx.x) * THREADS + threadIdx.x;
   if (index < count) keys[index] = falling_key(scores[index * step]);
+}
+
+// The same for a label, in the one type that kernels compare labels in.
+extern "C" __global__ void __launch_bounds__(THREADS)
+write_label_keys(const score_t* __restrict__ labels, int64 step, int count, int64* __restrict__ keys) {
+  const int64 index = int64(blockIdx.x) * THREADS + threadIdx.x;
+  if (index < count) keys[index] = int64(falling_key(labels[index * step]));
 }
 
 // Sorts a few thousand scores in one launch: a score's place is the number that come before it.

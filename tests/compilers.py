@@ -21,6 +21,7 @@ class Usage(NamedTuple):
 
     registers: int
     spilled: int  # bytes of stack or scratch memory, and spills
+    parked: int = 0  # on AMD, scalar registers that spill into a vector one, not into memory
 
 
 class NotInstalled(Exception):
@@ -99,8 +100,10 @@ def measure(source, options, architecture):
         return usages
     binary = ELFFile(io.BytesIO(compile_code_object(source, options, architecture)))
     (note,) = binary.get_section_by_name(".note").iter_notes()
-    costs = (".private_segment_fixed_size", ".vgpr_spill_count", ".sgpr_spill_count")
+    costs = (".private_segment_fixed_size", ".vgpr_spill_count")
     return {
-        kernel[".name"]: Usage(kernel[".vgpr_count"], sum(kernel[cost] for cost in costs))
+        kernel[".name"]: Usage(
+            kernel[".vgpr_count"], sum(kernel[cost] for cost in costs), kernel[".sgpr_spill_count"]
+        )
         for kernel in msgpack.unpackb(note["n_descdata"])["amdhsa.kernels"]
     }

@@ -1,5 +1,6 @@
 """What the tests share: a backend to run one test body on, and inputs that are awkward to read."""
 
+import dataclasses
 import os
 import subprocess
 import sys
@@ -44,12 +45,21 @@ class Backend:
     def call(self, op, *arguments, **options):
         """The result in NumPy, once it is seen to be fresh and the inputs to be untouched."""
         moved = [self.put(argument) for argument in arguments]
-        arrays = [array for array in moved if isinstance(array, self.xp.ndarray)]
+        options = {name: self.put(value) for name, value in options.items()}
+        given = [*moved, *options.values()]
+        arrays = [array for array in given if isinstance(array, self.xp.ndarray)]
         before = [self._bytes_of(array) for array in arrays]
         result = op(*moved, **options)
+        assert [self._bytes_of(array) for array in arrays] == before
+        return self._fetch(result)
+
+    def _fetch(self, result):
+        if isinstance(result, tuple):
+            return tuple(map(self._fetch, result))
+        if dataclasses.is_dataclass(result):
+            return type(result)(*map(self._fetch, vars(result).values()))
         assert type(result) is self.xp.ndarray
         assert result.flags.c_contiguous
-        assert [self._bytes_of(array) for array in arrays] == before
         return self.get(result)
 
     def _bytes_of(self, array):
@@ -89,6 +99,11 @@ def assert_close(result, expected, dtype, positions=32):
     )
 
 
+def assert_refused(backend, op, arguments, error, message):
+    with pytest.raises(error, match=f"^{op.__name__}: {message}"):
+        op(**{name: backend.put(value) for name, value in arguments.items()})
+
+
 def _flipped(array):
     return np.flip(np.flip(array).copy())
 
@@ -102,7 +117,8 @@ def _second_axis_last(array):
 
 
 def _gapped(array):
-    memory = np.full([2 * length + 1 for length in array.shape], np.nan, array.dtype)
+    filler = 1 if array.dtype.kind in "biu" else np.nan
+    memory = np.full([2 * length + 1 for length in array.shape], filler, array.dtype)
     view = memory[(slice(1, None, 2),) * array.ndim]
     view[...] = array
     return view

@@ -8,9 +8,15 @@ import pytest
 import cuvision
 from cuvision._gpu.parameters import Declarations
 from tests.emulator import control
+from tests.scenes import scene
 from tests.support import noise
-from tests.test_nms import scene
+from tests.test_multiclass_nms import by_class, head
 from tests.test_roi_align import BOXES
+
+
+def detect(boxes, scores):
+    return cuvision.multiclass_nms(boxes, scores, 0.5, score_threshold=0.5).boxes
+
 
 CALLS = {
     "nms": (cuvision.nms, scene(300), noise(300), 0.5),
@@ -18,7 +24,25 @@ CALLS = {
     "roi_align-batched": (cuvision.roi_align, noise(2, 8, 13, 17), noise(2, 5, 4), 3),
     "roi_align-list": (cuvision.roi_align, noise(20, 8, 13, 17), [noise(3, 4)] * 20, 3),
     "grid_sample": (cuvision.grid_sample, noise(2, 3, 5, 7), noise(2, 4, 4, 2)),
+    "batched_nms": (cuvision.batched_nms, scene(300), noise(300), np.arange(300) % 3, 0.5),
+    "soft_nms": (lambda *given: cuvision.soft_nms(*given)[0], scene(30), noise(30)),
+    "multiclass_nms": (detect, *head(2, 30, 3)),
+    "multiclass_nms-integers": (detect, *head(2, 30, 3, dtypes=("i4", "f4"))),
+    "box_iou": (cuvision.box_iou, scene(30), scene(20)),
+    "box_iou-mixed": (cuvision.box_iou, scene(30, np.int32), scene(20).reshape(2, 10, 4)),
 }
+# Those with a single array.
+SOLO_CALLS = {
+    "box_area": (cuvision.box_area, scene(30)),
+    "box_area-integers": (cuvision.box_area, scene(30, np.int32)),
+    "box_convert": (cuvision.box_convert, scene(30), "xyxy", "xywh"),
+    "box_convert-copy": (cuvision.box_convert, scene(30), "xyxy", "xyxy"),
+    "box_convert-integers": (cuvision.box_convert, scene(30, np.int32), "xyxy", "xywh"),
+    "clip_boxes_to_image": (cuvision.clip_boxes_to_image, scene(30), (50, 50)),
+    "masks_to_boxes": (cuvision.masks_to_boxes, noise(3, 9, 9) > 0.9),
+    "remove_small_boxes": (cuvision.remove_small_boxes, scene(30), 20),
+}
+ALL_CALLS = CALLS | SOLO_CALLS
 
 
 @pytest.fixture
@@ -28,9 +52,9 @@ def second_device(cupy):
     return cupy.cuda.Device(1)
 
 
-@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize("name", ALL_CALLS)
 def test_the_arrays_device_is_current_for_the_call_alone(gpu, second_device, name):
-    op, *arguments = CALLS[name]
+    op, *arguments = ALL_CALLS[name]
     with second_device:
         moved = gpu.put(arguments)
     result = op(*moved)
@@ -64,9 +88,9 @@ def test_lists_and_empty_results_follow_the_arrays_device(gpu, second_device):
     assert cuvision.nms([], nothing, 0.5).device.id == 1
 
 
-@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize("name", ALL_CALLS)
 def test_work_goes_on_the_callers_stream(gpu, name):
-    op, *arguments = CALLS[name]
+    op, *arguments = ALL_CALLS[name]
     with gpu.xp.cuda.Stream(non_blocking=True) as stream:
         moved = gpu.put(arguments)
         result = op(*moved).get()
@@ -86,15 +110,47 @@ def test_work_goes_on_the_callers_stream(gpu, name):
         ("roi_align-batched", 1, 0, 0),
         ("roi_align-list", 2, 0, 60 * 5 * 4),
         ("grid_sample", 1, 0, 0),
+        ("batched_nms", 3, 1, 300 * 8 + 11 * 320 * 4 + 4),
+        ("soft_nms", 1, 1, 30 * (16 + 8 + 12) + 4),
+        ("box_iou", 1, 0, 0),
+        ("box_area", 1, 0, 0),
+        ("box_convert", 1, 0, 0),
+        ("clip_boxes_to_image", 1, 0, 0),
+        ("masks_to_boxes", 2, 0, 3 * 16),
     ],
 )
 def test_counts(gpu, name, launches, syncs, workspace):
-    op, *arguments = CALLS[name]
+    op, *arguments = ALL_CALLS[name]
     moved = gpu.put(arguments)
     with control.counting() as counts:
         result = op(*moved)
     assert (counts.launches, counts.syncs, counts.uploads, counts.sorts) == (launches, syncs, 0, 0)
-    assert counts.peak_bytes - (0 if name == "nms" else result.nbytes) == workspace
+    assert counts.peak_bytes - (0 if name.endswith("nms") else result.nbytes) == workspace
+
+
+@pytest.mark.emulator
+def test_remove_small_boxes_syncs_once(gpu):
+    boxes = gpu.put(scene(3000))
+    with control.counting() as counts:
+        cuvision.remove_small_boxes(boxes, 20)
+    assert (counts.syncs, counts.uploads) == (1, 0)
+
+
+@pytest.mark.emulator
+@pytest.mark.parametrize("batch", [1, 5])
+@pytest.mark.parametrize("threshold", [None, 0.99, 2])
+@pytest.mark.parametrize("multi_label", [True, False])
+def test_multiclass_nms_reads_a_yolo_head_in_place_in_two_launches(
+    gpu, batch, threshold, multi_label
+):
+    rows = gpu.put(by_class(np.concatenate(head(batch, 300, 10), axis=2)))
+    with control.counting() as counts:
+        result = cuvision.multiclass_nms(
+            rows[..., :4], rows[..., 4:], 0.5, score_threshold=threshold, multi_label=multi_label
+        )
+    assert (counts.launches, counts.syncs, counts.uploads, counts.sorts) == (2, 0, 0, 0)
+    workspace = counts.peak_bytes - sum(field.nbytes for field in vars(result).values())
+    assert workspace == batch * (300 * (10 if multi_label else 1) * 8 + 4)
 
 
 @pytest.mark.emulator

@@ -36,12 +36,19 @@ def measure(code, options, architecture):
         skip_unless_ci(str(reason))
 
 
+def may_park_scalars(source, options):
+    """The one exception: float64 constants outnumber AMD's scalar registers in rotated NMS."""
+    return source.endswith("nms") and options["WIDTH"] > 4 and "float64" in options.values()
+
+
 def test_compiles_with_launch_bounds_and_no_spills(source, options, architecture):
     code = read_source(source)
     usages = measure(code, options, architecture)
     bounded = re.findall(r'extern "C" __global__ void __launch_bounds__\(.*?\)\s+(\w+)\(', code)
     assert bounded
     assert {name: usage.spilled for name, usage in usages.items()} == dict.fromkeys(bounded, 0)
+    if not may_park_scalars(source, options):
+        assert {name: usage.parked for name, usage in usages.items()} == dict.fromkeys(bounded, 0)
 
 
 def test_every_source_has_its_variants_listed():

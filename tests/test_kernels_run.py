@@ -2,20 +2,27 @@
 
 import contextlib
 import itertools
+from functools import partial
 
 import numpy as np
 import pytest
 
 import cuvision
+from cuvision._core.dtypes import compute_dtype
 from cuvision._core.sampling import MODES
 from cuvision._gpu.sources import compiler_flags
 from tests.emulator import control
+from tests.reference.boxes import box_iou, masks_to_boxes
 from tests.reference.grid_sample import grid_sample
-from tests.reference.nms import nms
+from tests.reference.multiclass_nms import multiclass_nms
+from tests.reference.nms import batched_nms, nms
 from tests.reference.roi_align import roi_align
+from tests.reference.soft_nms import soft_nms
+from tests.scenes import any_scene, scene
 from tests.support import assert_close, noise
 from tests.test_grid_sample import make_grid
-from tests.test_nms import scene
+from tests.test_masks_to_boxes import specks
+from tests.test_multiclass_nms import assert_same, head
 from tests.test_roi_align import BOXES
 from tests.variants import VARIANTS, covering_set, label
 
@@ -56,18 +63,81 @@ def join_boxes_case(options):
     )
 
 
+def boxes_for(options, count):
+    fmt = {4: "xyxy", 5: "cxcywhr", 8: "xyxyxyxy"}[options.get("WIDTH", 4)]
+    return any_scene(count, fmt, options.get("BOX", "float32")), fmt
+
+
 def nms_case(options):
+    boxes, fmt = boxes_for(options, 600)
     scores = noise(600, low=0, high=500).astype(options.get("SCORE", "float32"))
-    arguments = scene(600, options.get("BOX", "float32")), scores, 0.5
-    return cuvision.nms, arguments, nms(*arguments)
+    if options.get("LABELLED", 0):
+        arguments = boxes, scores, np.arange(600.0) % 2, 0.5
+        return partial(cuvision.batched_nms, fmt=fmt), arguments, batched_nms(*arguments, fmt=fmt)
+    return partial(cuvision.nms, fmt=fmt), (boxes, scores, 0.5), nms(boxes, scores, 0.5, fmt)
+
+
+def multiclass_nms_case(options):
+    boxes, fmt = boxes_for(options, 110)
+    arguments = boxes[None], noise(1, 110, 3, dtype=options["SCORE"]), 0.5
+    settings = {"score_threshold": -0.9, "max_detections": 300, "fmt": fmt}
+    op = partial(cuvision.multiclass_nms, **settings)
+    return (
+        (lambda *given: op(*given).indices),
+        arguments,
+        multiclass_nms(*arguments, **settings).indices,
+    )
+
+
+def soft_nms_case(options):
+    boxes, fmt = boxes_for(options, 70)
+    arguments = boxes, noise(70, dtype=options["SCORE"])
+    return (
+        (lambda *given: cuvision.soft_nms(*given, fmt=fmt)[0]),
+        arguments,
+        soft_nms(*arguments, fmt=fmt)[0],
+    )
+
+
+def box_iou_case(options):
+    boxes, fmt = boxes_for(options, 45)
+    if options["PENALISED"]:
+        return (
+            cuvision.complete_box_iou,
+            (boxes, boxes[:9]),
+            box_iou(boxes, boxes[:9], fmt, "complete"),
+        )
+    return cuvision.box_iou, (boxes, boxes[:9], fmt), box_iou(boxes, boxes[:9], fmt)
+
+
+def masks_to_boxes_case(options):
+    masks = specks(70, 64 if options["VECTORED"] else 63, options["PIXEL"])
+    return cuvision.masks_to_boxes, (masks,), masks_to_boxes(masks)
+
+
+def beside_the_cpu(op, *arguments):
+    def case(options):
+        boxes, _ = boxes_for(options, 300)
+        return op, (boxes, *arguments), op(boxes, *arguments)
+
+    return case
 
 
 CASES = {
+    "box_area": beside_the_cpu(cuvision.box_area),
+    "box_convert": beside_the_cpu(cuvision.box_convert, "xyxy", "cxcywh"),
+    "box_iou": box_iou_case,
+    "clip_boxes_to_image": beside_the_cpu(cuvision.clip_boxes_to_image, (50, 70)),
+    "find_candidates": multiclass_nms_case,
     "grid_sample": grid_sample_case,
     "join_boxes": join_boxes_case,
+    "masks_to_boxes": masks_to_boxes_case,
+    "multiclass_nms": multiclass_nms_case,
     "nms": nms_case,
     "ranking": nms_case,
+    "remove_small_boxes": beside_the_cpu(cuvision.remove_small_boxes, 20),
     "roi_align": roi_align_case,
+    "soft_nms": soft_nms_case,
 }
 
 
@@ -99,10 +169,11 @@ def test_variant(gpu, compiled, monkeypatch, source, options):
     for schedule in schedules():
         with schedule:
             result = gpu.call(op, *arguments)
-        if expected.dtype.kind == "i":
-            np.testing.assert_array_equal(result, expected)
+        if source in ("box_iou", "grid_sample", "join_boxes", "roi_align"):
+            dtype = arguments[0].dtype
+            assert_close(result, expected, compute_dtype(dtype) if source == "box_iou" else dtype)
         else:
-            assert_close(result, expected, arguments[0].dtype)
+            np.testing.assert_array_equal(result, expected, strict=True)
     assert compiler_flags(options, gpu.xp.cuda.runtime.is_hip) in compiled
 
 
@@ -144,3 +215,34 @@ def test_more_regions_than_one_launch_takes(gpu, monkeypatch):
     monkeypatch.setattr("cuvision._gpu.roi_align.MOST_BLOCKS_X", 4)
     arguments = noise(2, 3, 13, 17), BOXES, (17, 2), 1, 1
     assert_close(gpu.call(cuvision.roi_align, *arguments), roi_align(*arguments), np.float32)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("multi_label", [True, False])
+def test_radix_selection_under_every_schedule(gpu, dtype, multi_label):
+    boxes, scores = head(1, 2300, 2, dtypes=("f4", dtype))
+    arguments = boxes, np.round(scores * 3), 0.3
+    options = {"score_threshold": None, "multi_label": multi_label, "max_detections": 500}
+    expected = multiclass_nms(*arguments, **options)
+    for schedule in schedules():
+        with schedule:
+            assert_same(gpu.call(cuvision.multiclass_nms, *arguments, **options), expected)
+
+
+def test_more_blocks_than_one_launch_takes(gpu, monkeypatch):
+    for name in ("loader.MOST_BLOCKS_X", "box_iou.MOST_BLOCKS_X", "box_iou.MOST_BLOCKS_YZ"):
+        monkeypatch.setattr(f"cuvision._gpu.{name}", 2)
+    boxes = scene(900).reshape(3, 300, 4)
+    for op, arguments in [
+        (cuvision.box_area, (boxes,)),
+        (cuvision.box_iou, (boxes, boxes[:, :40])),
+        (partial(cuvision.box_iou, paired=True), (boxes, boxes[::-1].copy())),
+        (cuvision.masks_to_boxes, (specks(70, 63),)),
+    ]:
+        np.testing.assert_array_equal(gpu.call(op, *arguments), op(*arguments))
+    arguments = *head(3, 300, 9), 0.5
+    for multi_label in (True, False):
+        op = partial(cuvision.multiclass_nms, score_threshold=0.9, multi_label=multi_label)
+        for schedule in schedules():
+            with schedule:
+                assert_same(gpu.call(op, *arguments), op(*arguments))

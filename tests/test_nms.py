@@ -7,17 +7,10 @@ from benchmarks.scenes import clustered_boxes
 from cuvision import nms
 from tests.reference import nms as reference
 from tests.reference import onnx_runtime
-from tests.support import FLOATS, VIEWS, noise
+from tests.scenes import ROTATED, rotated_scene, scene
+from tests.support import FLOATS, VIEWS, assert_refused, noise
 
 NAN, INF = np.nan, np.inf
-
-
-def scene(count, dtype=np.float32):
-    """Crowded boxes on whole pixels, which every dtype holds and whose areas are exact."""
-    corners = np.floor(noise(count, 2, low=0, high=80))
-    return np.hstack([corners, corners + np.floor(noise(count, 2, low=8, high=40, seed=1))]).astype(
-        dtype
-    )
 
 
 def check(backend, boxes, scores, threshold, real=np.float64, **options):
@@ -178,7 +171,7 @@ def test_scenes_that_are_unkind_to_an_index(backend, name, metric, threshold):
     check(backend, UNKIND_SCENES[name], noise(2000), threshold, np.float32, metric=metric)
 
 
-@pytest.mark.parametrize("limit", [0, 1, 7, 60, 10**30])
+@pytest.mark.parametrize("limit", [0, 1, 7, 60, 257, 10**30])
 def test_max_detections_cuts_and_never_pads(backend, limit):
     boxes, scores = scene(4500), noise(4500)
     # The best 4,200 boxes are all alike, so the survivors lie far down the ranking.
@@ -201,6 +194,32 @@ def test_columns_of_one_array(backend):
 def test_no_boxes(backend, shape):
     result = backend.call(nms, np.zeros(shape, np.float32), np.zeros(0, np.float32), 0.5)
     assert (result.shape, result.dtype) == ((0,), np.int64)
+
+
+@pytest.mark.parametrize("limit", [256, 257, 300])
+def test_a_limit_that_the_top_of_the_ranking_meets(backend, limit):
+    check(backend, clustered_boxes(5000, 2000), noise(5000), 0.5, np.float32, max_detections=limit)
+
+
+@pytest.mark.parametrize("fmt", ROTATED)
+@pytest.mark.parametrize(("count", "metric"), [(100, "ios"), (300, "iou"), (700, "iou")])
+def test_rotated(backend, fmt, count, metric):
+    boxes = rotated_scene(count, fmt)
+    assert 5 < len(check(backend, boxes, noise(count), 0.4, fmt=fmt, metric=metric)) < 0.9 * count
+
+
+@pytest.mark.parametrize("dtype", [*FLOATS, np.int32], ids=str)
+def test_rotated_dtypes(backend, dtype):
+    check(backend, rotated_scene(100, "cxcywhr").astype(dtype), noise(100), 0.4, fmt="cxcywhr")
+
+
+@pytest.mark.parametrize("spare", [0, 600])
+def test_rotated_boxes_finer_than_their_coordinates_and_improper_ones(backend, spare):
+    fine, proper = [1e6, -1e6, 1e-3, 2e-3, 30], [0, 0, 9, 9, 30]
+    odd = [[0, 0, 0, 9, 30], [0, 0, -9, -9, 30], [0, 0, 9, 9, NAN], [0, 0, INF, 9, 0]]
+    boxes = [*odd, proper, fine, *odd, proper, fine, *[proper] * spare]
+    result = kept(backend, boxes, -np.arange(len(boxes)), 0, fmt="cxcywhr")
+    assert result == list(range(10))
 
 
 def test_agrees_with_onnx_runtime(backend):
@@ -243,7 +262,8 @@ def test_drawn_scenes(backend, rows, threshold, fmt, metric, real):
         ({"iou_threshold": NAN}, ValueError, "iou_threshold must be between 0 and 1"),
         ({"iou_threshold": 10**400}, ValueError, "iou_threshold must be between 0 and 1"),
         ({"iou_threshold": "0.5"}, TypeError, "iou_threshold must be a number"),
-        ({"fmt": "yxyx"}, ValueError, "fmt must be one of 'xyxy', 'xywh', 'cxcywh', got 'yxyx'"),
+        ({"fmt": "yxyx"}, ValueError, "fmt must be one of 'xyxy', 'xywh', 'cxcywh', .* got 'yxyx'"),
+        ({"fmt": "cxcywhr"}, ValueError, r"boxes must be \[N, 5\] for fmt='cxcywhr'.*'xyxy'"),
         ({"metric": None}, TypeError, "metric must be one of"),
         ({"max_detections": -1}, ValueError, "max_detections must be at least 0, got -1"),
         ({"max_detections": 2.0}, TypeError, "max_detections must be an integer"),
@@ -251,5 +271,4 @@ def test_drawn_scenes(backend, rows, threshold, fmt, metric, real):
 )
 def test_bad_input(backend, change, error, message):
     arguments = {"boxes": scene(6), "scores": noise(6), "iou_threshold": 0.5} | change
-    with pytest.raises(error, match=f"^nms: {message}"):
-        nms(**{name: backend.put(value) for name, value in arguments.items()})
+    assert_refused(backend, nms, arguments, error, message)

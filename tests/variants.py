@@ -10,8 +10,27 @@ def _combinations(**choices):
 
 
 _IMAGES = {"DATA": FLOATS, "INDEX": ("int", "int64"), "VECTORED": (0, 1)}
+_BOXES = _combinations(BOX=FLOATS)
+_SHAPES = {"BOX": FLOATS, "WIDTH": (4, 5, 8)}
+
+
+def _keyed(variants):
+    return [
+        {**options, "KEY": "uint64" if options["SCORE"].endswith("64") else "uint32"}
+        for options in variants
+    ]
+
 
 VARIANTS = {
+    "box_area": _BOXES,
+    "box_convert": _BOXES,
+    "box_iou": [
+        options
+        for options in _combinations(**_SHAPES, PENALISED=(0, 1))
+        if options["WIDTH"] == 4 or not options["PENALISED"]
+    ],
+    "clip_boxes_to_image": _BOXES,
+    "find_candidates": _keyed(_combinations(SCORE=FLOATS)),
     "grid_sample": [
         options
         for options in _combinations(**_IMAGES, TAPS=(4, 2, 1), GRID=FLOATS)
@@ -20,12 +39,13 @@ VARIANTS = {
         or (options["GRID"] == "float32" and options["DATA"] != "float64")
     ],
     "join_boxes": _combinations(BOX=FLOATS, REAL=("float32", "float64")),
-    "nms": _combinations(BOX=FLOATS),
-    "ranking": [
-        {"SCORE": score, "KEY": "uint64" if score.endswith("64") else "uint32"}
-        for score in (*FLOATS, "int64", "uint64")
-    ],
+    "masks_to_boxes": _combinations(PIXEL=("uint8", "uint16", "uint32", "uint64"), VECTORED=(0, 1)),
+    "multiclass_nms": _keyed(_combinations(**_SHAPES, SCORE=FLOATS)),
+    "nms": _combinations(**_SHAPES, LABELLED=(0, 1)),
+    "ranking": _keyed(_combinations(SCORE=(*FLOATS, "int64", "uint64"))),
+    "remove_small_boxes": _BOXES,
     "roi_align": _combinations(**_IMAGES),
+    "soft_nms": _combinations(**_SHAPES, SCORE=("float32", "float64")),
 }
 
 

@@ -1,5 +1,6 @@
 """Array intake: whatever the caller passed, as arrays of real numbers on one device."""
 
+import contextlib
 import functools
 import importlib
 import math
@@ -13,12 +14,14 @@ from cuvision._core.interchange import view_array
 
 AXIS_LIMIT = 2**31
 
+_HOST = contextlib.nullcontext()
 
-def take_arrays(op: str, **arguments: Any) -> list[Array]:
+
+def take_arrays(op: str, kinds: str = "fiu", /, **arguments: Any) -> list[Array]:
     """The arguments as NumPy or CuPy arrays on one device, in the order given.
 
     They are views, unless they came as lists, which follow the other arguments' device, or in
-    a byte order or an alignment that kernels cannot read.
+    a byte order or an alignment that kernels cannot read. `kinds` are the dtype kinds allowed.
     """
     arrays = []
     on_gpu = False
@@ -30,7 +33,7 @@ def take_arrays(op: str, **arguments: Any) -> list[Array]:
         else:
             array = view_array(op, name, value)
         dtype = array.dtype
-        if dtype.kind not in "fiu" and not is_bfloat16(dtype):
+        if dtype.kind not in kinds and not is_bfloat16(dtype):
             raise TypeError(f"{op}: {name} must hold integers or floats, got {dtype}")
         if not 0 < array.size < AXIS_LIMIT and max(array.shape) >= AXIS_LIMIT:
             raise ValueError(
@@ -93,12 +96,38 @@ def _on_one_gpu(op: str, arguments: dict[str, Any], arrays: list[Array]) -> list
         ]
 
 
-def zeros_beside(array: Array, shape: tuple[int, ...], dtype: DType) -> Array:
-    """Zeros on the device that `array` is on."""
-    if type(array) is np.ndarray:
-        return np.zeros(shape, dtype)
-    with array.device:
-        return sys.modules["cupy"].zeros(shape, dtype)
+def module_of(array: Array) -> Any:
+    return np if type(array) is np.ndarray else sys.modules["cupy"]
+
+
+def device_of(array: Array) -> Any:
+    """A context in which array code runs where `array` lives."""
+    return _HOST if type(array) is np.ndarray else array.device
+
+
+def empty_beside(array: Array, shape: tuple[int, ...], dtype: DType) -> Array:
+    with device_of(array):
+        return module_of(array).empty(shape, dtype)
+
+
+def full_beside(array: Array, shape: tuple[int, ...], dtype: DType, value: int = 0) -> Array:
+    with device_of(array):
+        xp = module_of(array)
+        return xp.full(shape, value, dtype) if value else xp.zeros(shape, dtype)
+
+
+def converted(array: Array, dtype: DType) -> Array:
+    """`array` in `dtype`. Values beyond its range become infinite quietly."""
+    if array.dtype == dtype:
+        return array
+    with device_of(array), np.errstate(over="ignore", invalid="ignore"):
+        if 0 not in array.strides or array.size == 0:
+            return array.astype(dtype)
+        distinct = array[tuple(slice(None if stride else 1) for stride in array.strides)]
+        copy = distinct.astype(dtype)
+        return (
+            copy if copy.shape == array.shape else module_of(array).broadcast_to(copy, array.shape)
+        )
 
 
 def backend_for(array: Array, op: str) -> Any:

@@ -2,17 +2,68 @@
 
 from typing import NamedTuple
 
-XYXY, XYWH, CXCYWH = range(3)
-FORMATS = {"xyxy": XYXY, "xywh": XYWH, "cxcywh": CXCYWH}
+from cuvision._core.arrays import converted
+from cuvision._core.dtypes import Array, compute_dtype, is_float
 
-IOU, IOS = range(2)
-METRICS = {"iou": IOU, "ios": IOS}
+XYXY, XYWH, CXCYWH, CXCYWHR, XYWHR, XYXYXYXY = range(6)
+FORMATS = {
+    "xyxy": XYXY,
+    "xywh": XYWH,
+    "cxcywh": CXCYWH,
+    "cxcywhr": CXCYWHR,
+    "xywhr": XYWHR,
+    "xyxyxyxy": XYXYXYXY,
+}
+WIDTHS = (4, 4, 4, 5, 5, 8)  # of each format
+
+IOU, IOS, GENERALIZED, DISTANCE, COMPLETE = range(5)
+METRICS = {"iou": IOU, "ios": IOS}  # the others have functions of their own
 
 
-class Suppression(NamedTuple):
-    """When one box removes another, and how many may stay."""
+class Comparison(NamedTuple):
+    """How the overlap of two boxes is measured."""
 
-    threshold: float
     format: int
     metric: int
-    limit: int
+    eps: float
+
+
+def check_boxes(op: str, name: str, boxes: Array, fmt: str | None, axes: str) -> Array:
+    """`boxes`, if its shape is [*axes, width]. `fmt` is None for an op that takes xyxy alone."""
+    width = WIDTHS[FORMATS[fmt or "xyxy"]]
+    if boxes.shape == (0,):  # an empty list
+        boxes = boxes.reshape(0, width)
+    if axes.startswith("..."):
+        has_axes = boxes.ndim > axes.count(",")
+    else:
+        has_axes = boxes.ndim == axes.count(",") + 2
+    if has_axes and boxes.shape[-1] == width:
+        return boxes
+    raise ValueError(
+        f"{op}: {name} must be [{axes}, {width}]{f' for fmt={fmt!r}' if fmt else ''}, "
+        f"got {boxes.shape}{_remedy(name, boxes.shape, width, fmt is not None)}"
+    )
+
+
+def _remedy(name: str, shape: tuple[int, ...], width: int, takes_formats: bool) -> str:
+    if shape == (width,):
+        return f"; for one box pass {name}[None]"
+    if not shape or shape[-1] == width:
+        return "; pass one image at a time" if len(shape) > 2 else ""
+    if shape[-2:] == (4, 2) and width == 8:
+        return f"; pass {name}.reshape(*{name}.shape[:-2], 8)"
+    remedies = []
+    fitting = [repr(fmt) for fmt, code in FORMATS.items() if WIDTHS[code] == shape[-1]]
+    if fitting and takes_formats:
+        remedies.append(f"; the formats of width {shape[-1]} are {', '.join(fitting)}")
+    if len(shape) > 1 and shape[-2] == width:
+        remedies.append(f"; if each column is a box, pass {name}.swapaxes(-1, -2)")
+    elif shape[-1] > width:
+        rows = ":" if len(shape) == 2 else "..."
+        remedies.append(f"; if more columns follow the box, pass {name}[{rows}, :{width}]")
+    return "".join(remedies) or f"; a box has {width} numbers"
+
+
+def as_floats(boxes: Array) -> Array:
+    """`boxes` in a type that kernels read."""
+    return boxes if is_float(boxes.dtype) else converted(boxes, compute_dtype(boxes.dtype))

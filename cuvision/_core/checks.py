@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from cuvision._core.dtypes import is_bfloat16
+from cuvision._core.dtypes import DType, is_bfloat16
 
 Choice = TypeVar("Choice")
 
@@ -64,6 +64,17 @@ def check_fraction(op: str, name: str, value: Any) -> float:
     if not 0 <= number <= 1:
         raise ValueError(f"{op}: {name} must be between 0 and 1, got {number}")
     return number
+
+
+def check_threshold(op: str, name: str, value: Any, real: DType) -> float:
+    """A number other than NaN, rounded to `real`."""
+    number = check_number(op, name, value)
+    if math.isnan(number):
+        raise ValueError(f"{op}: {name} must be a number, got nan")
+    if abs(number) < 1e38:
+        return float(real.type(number))
+    with np.errstate(over="ignore"):
+        return float(real.type(number))
 
 
 def check_size(op: str, name: str, value: Any) -> tuple[int, int]:

@@ -43,8 +43,13 @@ def compute_dtype(data: DType) -> DType:
     return FLOAT64 if data.char in "dg" else FLOAT32
 
 
+def exact_float_dtype(data: DType) -> DType:
+    """A float type that kernels read, and that holds `data`: integers of up to 53 bits exactly."""
+    if is_float(data):
+        return data
+    return FLOAT32 if data.itemsize <= 2 else FLOAT64
+
+
 def ranking_dtype(scores: DType) -> DType:
     """A type that kernels can rank, and that keeps distinct scores distinct."""
-    if is_float(scores) or (scores.kind in "iu" and scores.itemsize == 8):
-        return scores
-    return FLOAT32 if scores.itemsize <= 2 else FLOAT64
+    return scores if scores.kind in "iu" and scores.itemsize == 8 else exact_float_dtype(scores)

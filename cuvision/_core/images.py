@@ -1,6 +1,6 @@
 """Batches of images. Backends see every batch shaped [N, C, H, W], whatever its strides."""
 
-from cuvision._core.arrays import zeros_beside
+from cuvision._core.arrays import full_beside
 from cuvision._core.checks import check_choice
 from cuvision._core.dtypes import Array, is_float
 
@@ -29,7 +29,7 @@ def with_pixels(images: Array) -> Array:
     batch, channels, height, width = images.shape
     if height and width:
         return images
-    return zeros_beside(images, (batch, channels, 1, 1), images.dtype)
+    return full_beside(images, (batch, channels, 1, 1), images.dtype)
 
 
 def result_shape(

@@ -91,6 +91,11 @@ def _export(array: Array, like: Any, on_gpu: bool) -> Any:
     return array
 
 
+def is_immutable(value: Any) -> bool:
+    """Whether an array's framework counts on its never changing."""
+    return _is_instance(value, "jax", "Array") or _is_instance(value, "tensorflow", "Tensor")
+
+
 def _is_instance(value: Any, module: str, name: str) -> bool:
     """isinstance with no import: a library that is not loaded has made no arrays."""
     return isinstance(value, getattr(sys.modules.get(module), name, ()))

@@ -1,4 +1,4 @@
-"""Allocating and converting the arrays that kernels work on."""
+"""Allocating the arrays that kernels work on."""
 
 import math
 
@@ -17,14 +17,3 @@ def empty(shape: tuple[int, ...], dtype: DType) -> Array:
         return np.empty(shape, dtype)
     memory = np.empty(size + CACHE_LINE, np.uint8)
     return np.ndarray(shape, dtype, memory, -memory.ctypes.data % CACHE_LINE)
-
-
-def converted(array: Array, dtype: DType) -> Array:
-    """`array` in `dtype`. Values beyond its range become infinite quietly, as on a GPU."""
-    if array.dtype == dtype:
-        return array
-    with np.errstate(over="ignore", invalid="ignore"):
-        if 0 not in array.strides:
-            return array.astype(dtype)
-        distinct = array[tuple(slice(None if stride else 1) for stride in array.strides)]
-        return np.broadcast_to(distinct.astype(dtype), array.shape)

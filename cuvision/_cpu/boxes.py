@@ -6,18 +6,29 @@ from cuvision._core.boxes import CXCYWH, IOS, XYWH
 from cuvision._core.dtypes import Array
 from cuvision._cpu.jit import inline
 from cuvision._cpu.memory import gather
-from cuvision._cpu.simd import Vector, maximum, minimum
+from cuvision._cpu.simd import Vector, maximum, minimum, where
 
-# x1, y1, x2, y2, each a scalar or a vector.
-Corners: TypeAlias = tuple[Any, Any, Any, Any]
+# A vector for each field of some boxes. The first four are always x1, y1, x2, y2 of their hulls.
+Shape: TypeAlias = tuple[Any, ...]
+
+BOX_FIELDS = 4
 
 
 @inline
-def read_corners(boxes: Array, indices: Vector, box_format: int) -> Corners:
-    """The corners of a vector of rows of [N, 4] boxes."""
-    rows, step = indices * boxes.strides[0], boxes.strides[1]
-    x, y = gather(boxes, 0, rows, 1), gather(boxes, step, rows, 1)
-    third, fourth = gather(boxes, 2 * step, rows, 1), gather(boxes, 3 * step, rows, 1)
+def read_four(boxes: Array, rows: Vector, first: int) -> Shape:
+    """Four columns, from the `first` on, of the boxes that start at the bytes `rows`."""
+    step = boxes.strides[-1]
+    return (
+        gather(boxes, first * step, rows, 1),
+        gather(boxes, (first + 1) * step, rows, 1),
+        gather(boxes, (first + 2) * step, rows, 1),
+        gather(boxes, (first + 3) * step, rows, 1),
+    )
+
+
+@inline
+def read_boxes(boxes: Array, rows: Vector, box_format: int) -> Shape:
+    x, y, third, fourth = read_four(boxes, rows, 0)
     if box_format == XYWH:
         return x, y, x + third, y + fourth
     if box_format == CXCYWH:
@@ -26,19 +37,16 @@ def read_corners(boxes: Array, indices: Vector, box_format: int) -> Corners:
 
 
 @inline
-def area_of(box: Corners) -> Any:
-    return (box[2] - box[0]) * (box[3] - box[1])
-
-
-@inline
-def intersection(first: Corners, second: Corners) -> Vector:
+def intersection(first: Shape, second: Shape) -> Vector:
+    """The area that two hulls share."""
     width = minimum(first[2], second[2]) - maximum(first[0], second[0])
     height = minimum(first[3], second[3]) - maximum(first[1], second[1])
     return maximum(width, 0) * maximum(height, 0)
 
 
 @inline
-def overlap(shared: Vector, first_area: Vector, second_area: Vector, metric: int) -> Vector:
+def overlap_ratio(shared: Vector, first_area: Vector, second_area: Vector, metric: int) -> Vector:
     if metric == IOS:
-        return shared / minimum(first_area, second_area)
+        is_nan = first_area != first_area
+        return shared / where(is_nan, first_area, minimum(first_area, second_area))
     return shared / (first_area + second_area - shared)

@@ -8,9 +8,9 @@ import itertools
 import numpy as np
 
 from cuvision._core.dtypes import INDEX, Array
-from cuvision._cpu.boxes import read_corners
-from cuvision._cpu.jit import DenseOutput, Input, inline, kernel
+from cuvision._cpu.jit import DenseOutput, Input, Static, inline, kernel
 from cuvision._cpu.memory import store_first, zero_of
+from cuvision._cpu.shapes import LANES, reader_for
 from cuvision._cpu.simd import (
     Vector,
     cast,
@@ -24,7 +24,6 @@ from cuvision._cpu.simd import (
 )
 from cuvision._cpu.sorting import INDEX_BITS, INDEX_MASK, read_indices, sort_entries
 
-_LANES = 16
 _CELL_BITS = 9  # per axis; with two bits of size class each, keys sort in two passes
 _KEY_BITS = 2 * (_CELL_BITS + 2)
 _LAST_CELL = 2**_CELL_BITS - 1
@@ -32,13 +31,13 @@ _CROWDED = 256  # this many boxes in one cell get a curve of their own
 _FAR = 1e30  # centres beyond this, and NaN, do not stretch the curve
 
 
-def curve_order(boxes: Array, box_format: int, group: int) -> Array:
+def curve_order(boxes: Array, box_format: int, fields: int, group: int) -> Array:
     """Entries of `sort_entries` along a Hilbert curve, for a tree with `group` boxes to a leaf."""
     order = np.arange(len(boxes), dtype=INDEX)
     runs = [order]
     while runs:
         run = runs.pop()
-        if not _set_keys(boxes, box_format, group, run):
+        if not _set_keys(boxes, box_format, group, run, fields):
             continue
         run[:] = sort_entries(run, _KEY_BITS)
         # A far outlier squeezes all the other boxes into a few cells.
@@ -51,12 +50,15 @@ def curve_order(boxes: Array, box_format: int, group: int) -> Array:
 
 
 @kernel
-def _set_keys(boxes: Input, box_format: int, group: int, entries: DenseOutput) -> bool:
+def _set_keys(
+    boxes: Input, box_format: int, group: int, entries: DenseOutput, fields: Static
+) -> bool:
     """Key each entry by its box, unless all the boxes have one centre. Centres here are doubled."""
-    left = top = splat(cast(_FAR, zero_of(boxes)), _LANES)
+    left = top = splat(cast(_FAR, zero_of(boxes)), LANES)
     right = bottom = 0 - left
-    for start in range(0, len(entries), _LANES):
-        x1, y1, x2, y2 = read_corners(boxes, read_indices(entries, start, _LANES), box_format)
+    for start in range(0, len(entries), LANES):
+        rows = read_indices(entries, start, LANES) * boxes.strides[0]
+        x1, y1, x2, y2 = reader_for(fields)(boxes, rows, box_format)[:4]
         x, y = x1 + x2, y1 + y2
         is_near = magnitude(x) + magnitude(y) < _FAR
         left, right = (
@@ -74,16 +76,16 @@ def _set_keys(boxes: Input, box_format: int, group: int, entries: DenseOutput) -
 
     scale = _LAST_CELL / extent
     per_leaf = 2 / (extent * np.sqrt(group / len(entries)))
-    for start in range(0, len(entries), _LANES):
-        indices = read_indices(entries, start, _LANES)
-        x1, y1, x2, y2 = read_corners(boxes, indices, box_format)
+    for start in range(0, len(entries), LANES):
+        indices = read_indices(entries, start, LANES)
+        x1, y1, x2, y2 = reader_for(fields)(boxes, indices * boxes.strides[0], box_format)[:4]
         key = _along_curve((x1 + x2 - origin[0]) * scale, (y1 + y2 - origin[1]) * scale)
         # Above that go classes of width and height: a long box would bloat a leaf of short ones.
         for leaves in (1, 4, 16):
             key = where((x2 - x1) * per_leaf > leaves, key + (1 << 2 * _CELL_BITS), key)
             key = where((y2 - y1) * per_leaf > leaves, key + (4 << 2 * _CELL_BITS), key)
         keyed = cast(key, indices) << INDEX_BITS | indices
-        store_first(entries, (start,), minimum(len(entries) - start, _LANES), keyed)
+        store_first(entries, (start,), minimum(len(entries) - start, LANES), keyed)
     return True
 
 

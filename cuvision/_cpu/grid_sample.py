@@ -8,10 +8,11 @@ import functools
 
 import numpy as np
 
+from cuvision._core.arrays import converted
 from cuvision._core.dtypes import FLOAT32, Array, compute_dtype, is_half
 from cuvision._core.images import flat_planes, result_shape
 from cuvision._core.sampling import Sampling
-from cuvision._cpu.arrays import converted, empty
+from cuvision._cpu.arrays import empty
 from cuvision._cpu.channels import (
     TILE,
     is_worth_regrouping,

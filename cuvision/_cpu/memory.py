@@ -218,6 +218,62 @@ def _join(builder: Any, runs: list[Any], run_bytes: int) -> Any:
 
 
 @operation
+def scatter(typing: Any, array: Any, at: Any, shifts: Any, vector: Any) -> Any:
+    """Write each lane at its own distance in bytes from `at`."""
+
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        access = _Access(context, builder, signature.args, arguments)
+        for lane in map(I32, range(vector.lanes)):
+            shift = access.int64(builder.extract_element(arguments[2], lane), shifts.element)
+            access.write(builder.extract_element(arguments[3], lane), None, shift)
+
+    return (types.void(array, at, shifts, vector), codegen) if array.mutable else None
+
+
+def _read_fields(array: Any, at: Any, count: Any, lanes: Any, is_spread: bool) -> Any:
+    width = lanes.literal_value
+    kind = types.UniTuple(_loaded_type(array, width), count.literal_value)
+
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        access = _Access(context, builder, signature.args, arguments)
+        shifts = [I64(field * width * access.itemsize) for field in range(kind.count)]
+        fields = [
+            broadcast(builder, access.read(None, at), width)
+            if is_spread
+            else access.read(width, at)
+            for at in shifts
+        ]
+        return context.make_tuple(builder, kind, fields)
+
+    return kind(array, at, count, lanes), codegen
+
+
+@operation
+def load_fields(typing: Any, array: Any, at: Any, count: Any, lanes: Any) -> Any:
+    """A tuple of `count` vectors that lie end to end."""
+    return _read_fields(array, at, count, lanes, is_spread=False)
+
+
+@operation
+def splat_fields(typing: Any, array: Any, at: Any, count: Any, lanes: Any) -> Any:
+    """One lane of what `load_fields` gives, in every lane. `at` is that lane of the first."""
+    return _read_fields(array, at, count, lanes, is_spread=True)
+
+
+@operation
+def store_fields(typing: Any, array: Any, at: Any, vectors: Any) -> Any:
+    """Write a tuple of vectors end to end."""
+    lanes = vectors.dtype.lanes
+
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        access = _Access(context, builder, signature.args, arguments)
+        for field, vector in enumerate(cgutils.unpack_tuple(builder, arguments[2])):
+            access.write(vector, lanes, I64(field * lanes * access.itemsize))
+
+    return (types.void(array, at, vectors), codegen) if array.mutable else None
+
+
+@operation
 def prefetch(typing: Any, array: Any, at: Any) -> Any:
     """Start bringing a cache line in. This never faults, so `at` may be out of bounds."""
 

@@ -1,146 +1,150 @@
-"""NMS over a packed tree of boxes.
+"""NMS in one of two ways, by how many boxes may be kept.
 
-Each kept box walks the tree once and strikes out what it suppresses, a vector of boxes at a time.
-A struck box then costs one bit test. The tree is a heap: node 0 is the root, and lane l of node n
-has node ``n * FAN + l + 1`` below it. The last nodes are leaves, whose lanes hold boxes. A lane of
-any other node, a branch, holds the hull and the range of areas of the boxes below it.
+Few: each box is compared with a list of those kept so far. Many: each kept box walks a tree once
+and strikes out what it suppresses, a vector of boxes at a time, and a struck box then costs one
+bit test. Many boxes with labels are split by class, and each class goes its own way.
 """
+
+from collections.abc import Iterator
 
 import numpy as np
 
-from cuvision._core.boxes import IOS, Suppression
-from cuvision._core.dtypes import INDEX, Array, compute_dtype, is_float
-from cuvision._cpu.arrays import converted, empty
-from cuvision._cpu.boxes import Corners, area_of, intersection, overlap, read_corners
-from cuvision._cpu.curve import curve_order
-from cuvision._cpu.jit import DenseInput, DenseOutput, Input, inline, kernel
-from cuvision._cpu.memory import load, local_array, peek, store, zero_of
-from cuvision._cpu.ranking import rank
-from cuvision._cpu.simd import (
-    cast,
-    greatest,
-    least,
-    lowest_bit,
-    mask_bits,
-    maximum,
-    minimum,
-    splat,
-    where,
+from cuvision._core.dtypes import INDEX, Array
+from cuvision._core.suppression import Suppression
+from cuvision._cpu.jit import DenseInput, DenseOutput, Input, Static, kernel
+from cuvision._cpu.kept import admit
+from cuvision._cpu.memory import (
+    load_fields,
+    local_array,
+    peek,
+    splat_fields,
+    store,
+    store_fields,
+    zero_of,
 )
+from cuvision._cpu.ranking import NO_LABELS, group_by_label, label_keys, rank
+from cuvision._cpu.shapes import FIELDS, LANES, overlap, reader_for
+from cuvision._cpu.simd import cast, mask_bits, minimum
 from cuvision._cpu.sorting import INDEX_MASK, read_indices
+from cuvision._cpu.threads import share, spread, threads_for
+from cuvision._cpu.tree import FAN, FAN_BITS, find_leaves, plant
 
-FAN_BITS = 4
-FAN = 1 << FAN_BITS
-X1, Y1, X2, Y2 = range(4)
-LEAST, GREATEST = range(2)
-
-_WORTH_A_CURVE = 500  # boxes; below this, scanning every leaf is faster than sorting again
-_SLACK = 0.999  # keeps the bound on a subtree's overlap clear of rounding in the overlap itself
+_FEW = 256  # kept boxes that the list takes
+_BLOCKS = _FEW // LANES
 _BATCH = 32  # boxes that are sifted together
+_COST_PER_BOX = 30  # nanoseconds
 
 
-def nms(boxes: Array, scores: Array, rule: Suppression) -> Array:
-    if not is_float(boxes.dtype):
-        boxes = converted(boxes, compute_dtype(boxes.dtype))
+def nms(boxes: Array, scores: Array, labels: Array | None, rule: Suppression) -> Array:
     order = rank(scores)
     if rule.threshold == 1:  # which no overlap exceeds
         return order[: rule.limit] & INDEX_MASK
+    keys = NO_LABELS if labels is None else label_keys(labels)
+    if rule.limit <= _FEW:
+        whole = np.array((0, len(order)), INDEX)
+        return order[: _sift(boxes, keys, whole, rule, order, FIELDS[rule.format])].copy()
     # No box affects a better one, so a limit can often be met from the top of the ranking alone.
     candidates = 8 * rule.limit
     while 2 * candidates < len(order):
-        best = order[:candidates] & INDEX_MASK
-        kept = _suppress(boxes[best], np.arange(candidates, dtype=INDEX), rule)
+        kept = _suppress_some(boxes, keys, order[:candidates] & INDEX_MASK, rule)
         if len(kept) == rule.limit:
-            return best[kept]
+            return kept
         candidates *= 8
-    return _suppress(boxes, order, rule).copy()
+    return _suppress(boxes, keys, order, rule).copy()
 
 
-def _suppress(boxes: Array, order: Array, rule: Suppression) -> Array:
-    """The kept indices, which overwrite the start of `order`."""
-    count = len(order)
-    real = compute_dtype(boxes.dtype)
-    placement = curve_order(boxes, rule.format, FAN) if count > _WORTH_A_CURVE else order
-    leaves = -(-count // FAN)
-    branches = -(-(leaves - 1) // (FAN - 1))
-    tree, areas = empty((branches + leaves, 4, FAN), real), empty((branches, 2, FAN), real)
-    alive, places = np.zeros(len(tree), np.int32), np.empty(count, np.int32)
-    _plant(boxes, rule.format, placement, tree, areas, alive, places)
-    return order[: _sweep(tree, areas, places, rule, alive, np.empty(len(tree), np.int32), order)]
+def _suppress_some(boxes: Array, keys: Array, chosen: Array, rule: Suppression) -> Array:
+    keys = keys[chosen] if len(keys) else keys
+    return chosen[_suppress(boxes[chosen], keys, np.arange(len(chosen)), rule)]
 
 
-@inline
-def _read_node(tree: Array, node: int) -> Corners:
-    return (
-        load(tree, (node, X1, 0), FAN),
-        load(tree, (node, Y1, 0), FAN),
-        load(tree, (node, X2, 0), FAN),
-        load(tree, (node, Y2, 0), FAN),
-    )
+def _suppress(boxes: Array, keys: Array, order: Array, rule: Suppression) -> Array:
+    """The kept indices. `order`, which this may overwrite, ranks all the boxes."""
+    if len(keys):
+        return _suppress_by_class(boxes, keys, order & INDEX_MASK, rule)
+    nodes, areas, alive, places = plant(boxes, rule.format)
+    queue = np.empty(len(nodes), np.int32)
+    return order[: _sweep(nodes, areas, places, rule, alive, queue, order, FIELDS[rule.format])]
+
+
+def _suppress_by_class(boxes: Array, keys: Array, order: Array, rule: Suppression) -> Array:
+    members, starts = group_by_label(keys, order)
+    sizes = np.diff(starts)
+    large = np.flatnonzero(sizes > _FEW)
+
+    def sift(start: int, stop: int) -> None:
+        _sift(boxes, NO_LABELS, starts[start : stop + 1], unlimited, members, FIELDS[rule.format])
+
+    def sweep(classes: Iterator[int]) -> None:
+        for number in classes:
+            own = members[starts[number] : starts[number + 1]]
+            kept = _suppress_some(boxes, NO_LABELS, own, rule)
+            own[: len(kept)], own[len(kept) :] = kept, -1
+
+    unlimited, in_large = rule._replace(limit=len(order)), int(sizes[large].sum())
+    if in_large < len(order):
+        spread(sift, 0, len(sizes), (len(order) - in_large) * _COST_PER_BOX)
+    share(sweep, large.tolist(), threads_for(in_large * _COST_PER_BOX))
+    is_kept = np.zeros(len(order) + 1, bool)  # the spare entry takes the -1s
+    is_kept[members] = True
+    return order.compress(is_kept[order])[: rule.limit]
 
 
 @kernel
-def _plant(
+def _sift(
     boxes: Input,
-    box_format: int,
-    placement: DenseInput,
-    tree: DenseOutput,
-    areas: DenseOutput,
-    alive: DenseOutput,
-    places: DenseOutput,
-) -> None:
-    """Fill the tree, a bit in `alive` for each lane in use, and each box's place in the leaves."""
-    branches = len(areas)
-    nothing = splat(zero_of(tree), FAN)
-    for node in range(branches):  # the last branch may have lanes to spare
-        for field in range(4):
-            store(tree, (node, field, 0), nothing)
-        store(areas, (node, LEAST, 0), nothing)
-        store(areas, (node, GREATEST, 0), nothing)
+    keys: Input,
+    starts: DenseInput,
+    rule: Suppression,
+    order: DenseOutput,
+    fields: Static,
+) -> int:
+    """Suppress within each run of `order` that cannot keep too many for the list.
 
-    for node in range(len(tree) - 1, -1, -1):
-        if node >= branches:
-            first = (node - branches) * FAN
-            count = minimum(len(placement) - first, FAN)
-            for place in range(first, first + count):
-                store(places, (peek(placement, (place,)) & INDEX_MASK,), place)
-            store(alive, (node,), (1 << count) - 1)
-            x1, y1, x2, y2 = read_corners(boxes, read_indices(placement, first, FAN), box_format)
-            # Empty, inverted and NaN boxes get corners that meet nothing and widen no hull.
-            counts = (x2 - x1 > 0) & (y2 - y1 > 0)
-            smallest = largest = area_of((x1, y1, x2, y2))
-        else:
-            x1, y1, x2, y2 = _read_node(tree, node)
-            counts = x2 > x1
-            smallest, largest = (
-                load(areas, (node, LEAST, 0), FAN),
-                load(areas, (node, GREATEST, 0), FAN),
-            )
-        x1, y1 = where(counts, x1, np.inf), where(counts, y1, np.inf)
-        x2, y2 = where(counts, x2, -np.inf), where(counts, y2, -np.inf)
-        for field, corner in enumerate((x1, y1, x2, y2)):
-            store(tree, (node, field, 0), corner)
-        if node:
-            parent, lane = (node - 1) >> FAN_BITS, (node - 1) & (FAN - 1)
-            store(alive, (parent,), peek(alive, (parent,)) | 1 << lane)
-            for field, bound in enumerate((least(x1), least(y1), greatest(x2), greatest(y2))):
-                store(tree, (parent, field, lane), bound)
-            store(areas, (parent, LEAST, lane), least(where(counts, smallest, np.inf)))
-            store(areas, (parent, GREATEST, lane), greatest(where(counts, largest, 0)))
+    The run gets its kept indices, then -1s unless it met the limit. Return the last run's count.
+    """
+    zero = zero_of(boxes)
+    kept = local_array(zero, (_BLOCKS, fields, LANES)), local_array(0, (_FEW,))
+    batch = local_array(zero, (fields, LANES))
+    test = rule.metric, cast(rule.threshold, zero), len(keys) > 0
+    count = 0
+    for run in range(len(starts) - 1):
+        start, stop = peek(starts, (run,)), peek(starts, (run + 1,))
+        if minimum(stop - start, rule.limit) > _FEW:
+            continue
+        count = 0
+        for position in range(start, stop):
+            lane = (position - start) & (LANES - 1)
+            if lane == 0:
+                rows = read_indices(order[:stop], position, LANES) * boxes.strides[0]
+                store_fields(batch, 0, reader_for(fields)(boxes, rows, rule.format))
+            index = peek(order, (position,)) & INDEX_MASK
+            label = peek(keys, (index,)) if len(keys) else 0
+            store(order, (position,), -1)
+            if admit(
+                splat_fields(batch, (0, lane), fields, LANES), label, kept, count, test, fields
+            ):
+                store(order, (start + count,), index)
+                count += 1
+                if count == rule.limit:
+                    break
+    return count
 
 
 @kernel
 def _sweep(
-    tree: DenseInput,
+    nodes: DenseInput,
     areas: DenseInput,
     places: DenseInput,
     rule: Suppression,
     alive: DenseOutput,
     queue: DenseOutput,
     order: DenseOutput,
+    fields: Static,
 ) -> int:
-    """Visit the boxes best first. The kept indices overwrite `order`; return how many."""
+    """Visit a tree's boxes best first. The kept indices overwrite `order`; return how many."""
     batch = local_array(0, (_BATCH, 2))
+    threshold = cast(rule.threshold, zero_of(nodes))
     kept = 0
     for first in range(0, len(order), _BATCH):
         # Sifting takes no branch, and it leaves mostly boxes that will be kept.
@@ -154,48 +158,18 @@ def _sweep(
         for member in range(count):
             slot = peek(batch, (member, 1))
             leaf, lane = slot >> FAN_BITS, slot & (FAN - 1)
-            if peek(alive, (leaf,)) >> lane & 1:
-                store(alive, (leaf,), peek(alive, (leaf,)) ^ 1 << lane)
-                store(order, (kept,), peek(batch, (member, 0)))
-                kept += 1
-                if kept == rule.limit:
-                    return kept
-                box = (
-                    peek(tree, (leaf, X1, lane)),
-                    peek(tree, (leaf, Y1, lane)),
-                    peek(tree, (leaf, X2, lane)),
-                    peek(tree, (leaf, Y2, lane)),
-                )
-                _strike(box, tree, areas, rule, alive, queue)
+            if not peek(alive, (leaf,)) >> lane & 1:
+                continue
+            store(alive, (leaf,), peek(alive, (leaf,)) ^ 1 << lane)
+            store(order, (kept,), peek(batch, (member, 0)))
+            kept += 1
+            if kept == rule.limit:
+                return kept
+            shape = splat_fields(nodes, (leaf, 0, lane), fields, FAN)
+            start, stop = find_leaves(shape, rule.metric, threshold, (nodes, areas, alive), queue)
+            for at in range(start, stop):
+                leaf = peek(queue, (at,))
+                others, living = load_fields(nodes, (leaf, 0, 0), fields, FAN), peek(alive, (leaf,))
+                overlaps = overlap(others, shape, rule.metric, threshold, living)
+                store(alive, (leaf,), living & ~mask_bits(overlaps > threshold))
     return kept
-
-
-@inline
-def _strike(
-    box: Corners, tree: Array, areas: Array, rule: Suppression, alive: Array, queue: Array
-) -> None:
-    """Clear the bits in `alive` of all that `box` suppresses."""
-    area = area_of(box)
-    threshold = cast(rule.threshold, area)
-    # Breadth first, so that the leaves come last and one level's loads do not wait for each other.
-    store(queue, (0,), 0)
-    head, tail = 0, 1
-    while head < tail and peek(queue, (head,)) < len(areas):
-        node = peek(queue, (head,))
-        head += 1
-        shared = intersection(_read_node(tree, node), box)
-        most_shared = minimum(shared, load(areas, (node, GREATEST, 0), FAN))
-        smallest = load(areas, (node, LEAST, 0), FAN)
-        least_whole = minimum(smallest, area) if rule.metric == IOS else maximum(smallest, area)
-        too_little = (most_shared <= 0) | (most_shared < least_whole * threshold * _SLACK)
-        children = peek(alive, (node,)) & ~mask_bits(too_little)
-        while children:
-            child = node * FAN + lowest_bit(children) + 1
-            store(queue, (tail,), child)
-            tail += peek(alive, (child,)) != 0
-            children &= children - 1
-    for at in range(head, tail):
-        leaf = peek(queue, (at,))
-        others = _read_node(tree, leaf)
-        overlaps = overlap(intersection(others, box), area_of(others), area, rule.metric)
-        store(alive, (leaf,), peek(alive, (leaf,)) & ~mask_bits(overlaps > threshold))

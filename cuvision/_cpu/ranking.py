@@ -1,16 +1,21 @@
-"""Scores in the order that suppression visits them: falling, NaN first, ties to the lower index."""
+"""The order that suppression visits scores in, and the classes that it splits labels into.
+
+Scores fall, NaN is first, and ties go to the lower index.
+"""
 
 from typing import Any
 
 import numpy as np
 from numba import types
 
+from cuvision._core.arrays import converted
 from cuvision._core.dtypes import INDEX, Array, ranking_dtype
-from cuvision._cpu.arrays import converted
 from cuvision._cpu.ir import I32, I64, operation
 from cuvision._cpu.jit import DenseOutput, Input, kernel
 from cuvision._cpu.memory import peek, store
 from cuvision._cpu.sorting import INDEX_BITS, INDEX_MASK, sort_entries
+
+NO_LABELS = np.empty(0, INDEX)
 
 
 def rank(scores: Array) -> Array:
@@ -23,12 +28,57 @@ def rank(scores: Array) -> Array:
     return entries
 
 
+def rank_pairs(scores: Array, entries: Array) -> Array:
+    """`rank` for some of [N, C] scores, given by ``n * C + c``. Ties keep their order."""
+    for shift in (0, 32) if scores.itemsize == 8 else (32,):
+        _set_pair_keys(scores, shift, entries)
+        entries = sort_entries(entries, 32)
+    return entries
+
+
+def label_keys(labels: Array) -> Array:
+    """An int64 for each label, which only equal labels share."""
+    if labels.dtype.kind in "iu":
+        return labels.astype(INDEX, copy=False)
+    keys = np.empty(len(labels), INDEX)
+    _write_keys(converted(labels, ranking_dtype(labels.dtype)), keys)
+    return keys
+
+
+def group_by_label(keys: Array, order: Array) -> tuple[Array, Array]:
+    """The indices of `order`, class by class, and where each class starts and the last ends."""
+    # Labels are mostly small, so only a few of their 64 bits need sorting.
+    differing = int(np.bitwise_or.reduce(keys ^ keys[0])) % 2**64 or 1
+    entries = order.copy()
+    for shift in range((differing & -differing).bit_length() - 1, differing.bit_length(), 32):
+        _set_keys(keys, shift, entries)
+        entries = sort_entries(entries, min(differing.bit_length() - shift, 32))
+    entries &= INDEX_MASK
+    grouped = keys[entries]
+    changes = np.flatnonzero(grouped[1:] != grouped[:-1]) + 1
+    return entries, np.concatenate(([0], changes, [len(order)]))
+
+
 @kernel
 def _set_keys(scores: Input, shift: int, entries: DenseOutput) -> None:
     for position in range(len(entries)):
         index = peek(entries, (position,)) & INDEX_MASK
         key = _falling_key(peek(scores, (index,))) >> shift & 0xFFFF_FFFF
         store(entries, (position,), key << INDEX_BITS | index)
+
+
+@kernel
+def _set_pair_keys(scores: Input, shift: int, entries: DenseOutput) -> None:
+    for position in range(len(entries)):
+        index = peek(entries, (position,)) & INDEX_MASK
+        key = _falling_key(peek(scores, divmod(index, scores.shape[1]))) >> shift & 0xFFFF_FFFF
+        store(entries, (position,), key << INDEX_BITS | index)
+
+
+@kernel
+def _write_keys(labels: Input, keys: DenseOutput) -> None:
+    for index in range(len(keys)):
+        store(keys, (index,), _falling_key(peek(labels, (index,))))
 
 
 @operation

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from cuvision._core.arrays import converted
 from cuvision._core.dtypes import Array, DType
 from cuvision._core.regions import Bins, Regions, count_regions
-from cuvision._cpu.arrays import converted
 from cuvision._cpu.jit import inline
 from cuvision._cpu.memory import peek, store
 from cuvision._cpu.simd import cast, ceil, floor, maximum, minimum

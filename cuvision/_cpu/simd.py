@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from cuvision._cpu.ir import I1, I64, broadcast, call_llvm, operation, shuffle
@@ -162,6 +163,23 @@ def magnitude(typing: Any, value: Any) -> Any:
 
 
 @operation
+def square_root(typing: Any, value: Any) -> Any:
+    return value(value), _llvm_function("sqrt")
+
+
+@operation
+def where_each(typing: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
+    """`where`, for two tuples of vectors."""
+
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pairs = zip(*(cgutils.unpack_tuple(builder, given) for given in arguments[1:]), strict=True)
+        picked = [builder.select(arguments[0], *pair) for pair in pairs]
+        return context.make_tuple(builder, chosen, picked)
+
+    return chosen(mask, chosen, chosen), codegen
+
+
+@operation
 def where(typing: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
     kind = VectorType(element_of(_leading_type(chosen, otherwise)), mask.lanes)
 
@@ -268,24 +286,26 @@ def cast(typing: Any, value: Any, like: Any) -> Any:
 
 
 def _reduction(name: str, vector: Any) -> Any:
+    kind, flags = ("f", ("nnan", "nsz")) if isinstance(vector.element, types.Float) else ("s", ())
+
     def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         element = arguments[0].type.element
-        function = f"vector.reduce.{name}.{{}}"
-        return call_llvm(builder, function, element, arguments[0], fastmath=("nnan", "nsz"))
+        function = f"vector.reduce.{kind}{name}.{{}}"
+        return call_llvm(builder, function, element, arguments[0], fastmath=flags)
 
     return vector.element(vector), codegen
 
 
 @operation
 def least(typing: Any, vector: Any) -> Any:
-    """The smallest lane of a float vector that holds no NaN."""
-    return _reduction("fmin", vector)
+    """The smallest lane of a vector that holds no NaN."""
+    return _reduction("min", vector)
 
 
 @operation
 def greatest(typing: Any, vector: Any) -> Any:
-    """The largest lane of a float vector that holds no NaN."""
-    return _reduction("fmax", vector)
+    """The largest lane of a vector that holds no NaN."""
+    return _reduction("max", vector)
 
 
 @operation
@@ -315,5 +335,15 @@ def lowest_bit(typing: Any, bits: Any) -> Any:
 
     def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.cttz(arguments[0], I1(1))
+
+    return types.int64(types.int64), codegen
+
+
+@operation
+def highest_bit(typing: Any, bits: Any) -> Any:
+    """The position of the highest set bit of an int64 that is not 0."""
+
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.sub(I64(63), builder.ctlz(arguments[0], I1(1)))
 
     return types.int64(types.int64), codegen

@@ -48,5 +48,16 @@ def steps_of(array: Array) -> list[int]:
     ]
 
 
+def is_transposed(array: Array) -> bool:
+    """Whether the second last axis lies closer together in memory than the last."""
+    *_, outer, inner = map(abs, steps_of(array))
+    return 0 < outer < inner or not inner
+
+
 def blocks_for(count: int, per_block: int) -> int:
     return -(-count // per_block)
+
+
+def capped_grid(blocks: int) -> tuple[int]:
+    """The grid of a kernel whose blocks step on through whatever one launch cannot cover."""
+    return (min(blocks, MOST_BLOCKS_X),)

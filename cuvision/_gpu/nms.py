@@ -5,22 +5,17 @@ from typing import NamedTuple
 import cupy
 import numpy as np
 
-from cuvision._core.boxes import Suppression
-from cuvision._core.dtypes import Array, compute_dtype, is_float
-from cuvision._gpu.loader import blocks_for, load_kernel, steps_of, type_name
-from cuvision._gpu.ranking import rank
+from cuvision._core.dtypes import Array
+from cuvision._core.suppression import Suppression
+from cuvision._gpu.boxes import box_layout, shape_options
+from cuvision._gpu.loader import blocks_for, load_kernel
+from cuvision._gpu.ranking import label_keys, rank
 from cuvision._gpu.sources import constant
 
 _CANDIDATES, _RIVALS, _ROUND, _CHUNK = (
     constant("nms", name) for name in ("CANDIDATES", "RIVALS", "ROUND", "CHUNK")
 )
 _MOST_KEPT_TILES = 128  # blocks that share out the kept boxes; with a full chunk, 2,048 in all
-
-
-class BoxLayout(NamedTuple):
-    box_step: int
-    column_step: int
-    format: int
 
 
 class Chunk(NamedTuple):
@@ -30,16 +25,15 @@ class Chunk(NamedTuple):
     limit: int
 
 
-def nms(boxes: Array, scores: Array, rule: Suppression) -> Array:
+def nms(boxes: Array, scores: Array, labels: Array | None, rule: Suppression) -> Array:
     count = len(boxes)
     with boxes.device:
-        if not is_float(boxes.dtype):
-            boxes = boxes.astype(compute_dtype(boxes.dtype))
-        box_step, column_step = steps_of(boxes)
-        layout = BoxLayout(box_step, column_step, rule.format)
-        find_overlaps = load_kernel("nms", "find_overlaps", BOX=type_name(boxes.dtype))
-        settle = load_kernel("nms", "settle", BOX=type_name(boxes.dtype))
+        layout = box_layout(boxes, rule.format)
+        options = {**shape_options(boxes), "LABELLED": int(labels is not None)}
+        find_overlaps = load_kernel("nms", "find_overlaps", **options)
+        settle = load_kernel("nms", "settle", **options)
 
+        keys = None if labels is None else label_keys(labels)
         order = rank(scores)
         words = blocks_for(min(count, _CHUNK), 32)
         pitch = 32 * words
@@ -52,7 +46,8 @@ def nms(boxes: Array, scores: Array, rule: Suppression) -> Array:
             tiles = blocks_for(chunk.length, _RIVALS) + kept_tiles
             find_overlaps(
                 (blocks_for(chunk.length, _CANDIDATES), tiles), (_CANDIDATES,),
-                boxes, layout, order, chunk, rule.metric, rule.threshold, kept, overlaps, struck,
+                boxes, layout, keys, order, chunk, rule.metric, rule.threshold,
+                kept, overlaps, struck,
             )  # fmt: skip
             settle((1,), (_ROUND,), order, chunk, overlaps, struck, kept)
         return order[: kept.item()]

@@ -15,7 +15,18 @@ from cuvision._core.dtypes import Array, DType
 from cuvision._gpu.sources import Options
 
 _DTYPES = {"int": "int32", "float": "float32", "double": "float64"}
-_STORED = {"int32", "uint32", "int64", "uint64", "float16", "bfloat16", "float32", "float64"}
+_STORED = {
+    "uint8",
+    "uint16",
+    "int32",
+    "uint32",
+    "int64",
+    "uint64",
+    "float16",
+    "bfloat16",
+    "float32",
+    "float64",
+}
 
 
 class Declarations:
@@ -62,7 +73,9 @@ class Declarations:
 def _pointer_to(kind: str, where: str) -> Callable[[Array], Array]:
     dtype = np.dtype(kind)
 
-    def check(array: Array) -> Array:
+    def check(array: Array | None) -> Array:
+        if array is None:
+            return None  # a null pointer
         assert array.dtype == dtype, f"{where} must point to {dtype}, got {array.dtype}"
         return array
 

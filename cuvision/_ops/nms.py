@@ -1,10 +1,12 @@
-"""Non-maximum suppression."""
+"""Non-maximum suppression, of all boxes together or class by class."""
 
-from cuvision._core.arrays import backend_for, take_arrays, zeros_beside
-from cuvision._core.boxes import FORMATS, METRICS, Suppression
-from cuvision._core.checks import check_choice, check_fraction, check_integer
+from typing import Any
+
+from cuvision._core.arrays import backend_for, full_beside
+from cuvision._core.checks import check_integer
 from cuvision._core.dtypes import INDEX, Array
 from cuvision._core.interchange import to_framework
+from cuvision._core.suppression import check_suppression, take_scored_boxes
 
 
 def nms(
@@ -20,14 +22,14 @@ def nms(
 
     Parameters
     ----------
-    boxes : [N, 4] array
+    boxes : [N, K] array
         Of any real dtype. Overlaps are computed in float32, or in float64 for float64 boxes.
     scores : [N] array
         Of any real dtype. Equal scores go to the lower index, and NaN ranks first.
     iou_threshold : float
         From 0 to 1. A box whose overlap is exactly this is kept.
-    fmt : {"xyxy", "xywh", "cxcywh"}
-        Two corners, the top left corner and the size, or the centre and the size.
+    fmt : {"xyxy", "xywh", "cxcywh", "cxcywhr", "xywhr", "xyxyxyxy"}
+        As in `box_convert`. The last three are rotated.
     metric : {"iou", "ios"}
         Divide the intersection by the union, or by the smaller of the two areas.
     max_detections : int, optional
@@ -51,23 +53,65 @@ def nms(
     array([1, 2])
     """
     like = boxes
-    boxes, scores = take_arrays("nms", boxes=boxes, scores=scores)
-    box_format = check_choice("nms", "fmt", fmt, FORMATS)
-    if boxes.shape[1:] != (4,) and boxes.shape != (0,):
-        is_wide = boxes.ndim == 2 and boxes.shape[1] > 4
-        remedy = "; if more columns follow the box, pass boxes[:, :4]" if is_wide else ""
-        raise ValueError(f"nms: boxes must be [N, 4] for fmt={fmt!r}, got {boxes.shape}{remedy}")
+    boxes, scores = take_scored_boxes("nms", fmt, boxes=boxes, scores=scores)
+    kept = _suppress("nms", boxes, scores, None, iou_threshold, fmt, metric, max_detections)
+    return to_framework(kept, like)
+
+
+def batched_nms(
+    boxes: Array,
+    scores: Array,
+    idxs: Array,
+    iou_threshold: float,
+    *,
+    fmt: str = "xyxy",
+    metric: str = "iou",
+    max_detections: int | None = None,
+) -> Array:
+    """`nms` in which a box suppresses only those with its own label.
+
+    Parameters
+    ----------
+    boxes, scores, iou_threshold, fmt, metric
+        As in `nms`.
+    idxs : [N] array
+        The labels: integers or floats of any value, which are only compared. All NaN labels are
+        one class.
+    max_detections : int, optional
+        Stop once this many are kept, of all classes together. The result is never padded.
+
+    Returns
+    -------
+    int64 array
+        The indices of the kept boxes of all classes, best first.
+
+    Examples
+    --------
+    >>> import cuvision
+    >>> boxes = [[0, 0, 10, 10], [0, 0, 10, 10], [1, 1, 11, 11]]
+    >>> cuvision.batched_nms(boxes, [0.8, 0.9, 0.7], [3, 5, 3], 0.5)
+    array([1, 0])
+    """
+    like, op = boxes, "batched_nms"
+    boxes, scores, labels = take_scored_boxes(op, fmt, boxes=boxes, scores=scores, idxs=idxs)
+    kept = _suppress(op, boxes, scores, labels, iou_threshold, fmt, metric, max_detections)
+    return to_framework(kept, like)
+
+
+def _suppress(
+    op: str,
+    boxes: Array,
+    scores: Array,
+    labels: Array | None,
+    threshold: Any,
+    fmt: str,
+    metric: Any,
+    max_detections: Any,
+) -> Array:
     limit = len(boxes)
-    if scores.shape != (limit,):
-        raise ValueError(f"nms: scores must be [{limit}], one for each box, got {scores.shape}")
     if max_detections is not None:
-        limit = min(limit, check_integer("nms", "max_detections", max_detections, 0))
-    rule = Suppression(
-        check_fraction("nms", "iou_threshold", iou_threshold),
-        box_format,
-        check_choice("nms", "metric", metric, METRICS),
-        limit,
-    )
+        limit = min(limit, check_integer(op, "max_detections", max_detections, 0))
+    rule = check_suppression(op, threshold, fmt, metric, limit)
     if limit == 0:
-        return to_framework(zeros_beside(boxes, (0,), INDEX), like)
-    return to_framework(backend_for(boxes, "nms")(boxes, scores, rule), like)
+        return full_beside(boxes, (0,), INDEX)
+    return backend_for(boxes, "nms")(boxes, scores, labels, rule)

@@ -1,0 +1,55 @@
+"""The result of multi-class NMS."""
+
+from dataclasses import dataclass
+
+from cuvision._core.dtypes import Array
+from cuvision._core.interchange import from_dlpack
+
+
+@dataclass(frozen=True, eq=False)
+class Detections:
+    """Each image's detections, best first, padded to one length D.
+
+    Attributes
+    ----------
+    boxes : [B, D, K] array
+        In the format that they came in. Padded with 0.
+    scores : [B, D] array
+        Padded with 0.
+    labels : [B, D] int64 array
+        The classes. Padded with -1.
+    indices : [B, D] int64 array
+        Where each box is among the image's N, to fetch its mask or keypoints. Padded with -1.
+    counts : [B] int64 array
+        How many entries of each image are not padding.
+
+    Examples
+    --------
+    >>> import cuvision
+    >>> boxes, scores = [[[0, 0, 4, 4], [9, 9, 12, 12]]], [[[0.1, 0.2], [0.1, 0.9]]]
+    >>> found = cuvision.multiclass_nms(boxes, scores, 0.5, score_threshold=0.5, max_detections=3)
+    >>> found.labels
+    array([[ 1, -1, -1]])
+    >>> found.unpad()[0].boxes
+    array([[ 9,  9, 12, 12]])
+    """
+
+    boxes: Array
+    scores: Array
+    labels: Array
+    indices: Array
+    counts: Array
+
+    def unpad(self) -> list["Detections"]:
+        """A record for each image, of views with no batch axis and no padding.
+
+        On a GPU this syncs with the host once, to read `counts`.
+        """
+        if len(self.labels.shape) != 2:
+            raise ValueError("Detections.unpad: this is one image's record, which has no padding")
+        padded = (self.boxes, self.scores, self.labels, self.indices)
+        records = []
+        for image, count in enumerate(from_dlpack(self.counts).tolist()):
+            boxes, scores, labels, indices = (field[image, :count] for field in padded)
+            records.append(Detections(boxes, scores, labels, indices, self.counts[image, ...]))
+        return records

@@ -1,0 +1,60 @@
+"""The `out` argument."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from cuvision._core.dtypes import Array, DType
+from cuvision._core.interchange import is_immutable, view_array
+
+_MOST_WORK = 100_000  # steps in NumPy's search for a shared element, which may be exponential
+
+
+def take_output(op: str, out: Any, shape: tuple[int, ...], dtype: DType, **inputs: Array) -> Array:
+    """A view of `out`, if a result of this shape and type can be written to it."""
+    view = view_array(op, "out", out)
+    if view.shape != shape:
+        raise ValueError(f"{op}: out must have the result's shape, {shape}, got {view.shape}")
+    if view.dtype != dtype:
+        raise TypeError(f"{op}: out must have the result's dtype, {dtype}, got {view.dtype}")
+    if is_immutable(out) or (type(view) is np.ndarray and not view.flags.writeable):
+        raise ValueError(f"{op}: out must be writable, got a read-only {type(out).__name__}")
+    for name, array in inputs.items():
+        if type(view) is not type(array) or (view.size and _device(view) != _device(array)):
+            raise ValueError(
+                f"{op}: out must be on the device of {name}, {_device(array)}, got {_device(view)}"
+            )
+    if view.size == 0:
+        return view
+    footprint = _footprint(view)
+    if math.gcd(footprint.ctypes.data, *footprint.strides) % view.itemsize:
+        raise ValueError(f"{op}: out must be aligned to its elements; pass a fresh array")
+    if any(length > 1 and not step for length, step in zip(shape, view.strides, strict=True)):
+        raise ValueError(f"{op}: out must not be a broadcast view; pass a copy")
+    for name, array in inputs.items():
+        if _may_overlap(footprint, _footprint(array)):
+            raise ValueError(f"{op}: out must not overlap {name}; pass a copy of one")
+    return view
+
+
+def _device(array: Array) -> str:
+    return "the CPU" if type(array) is np.ndarray else f"GPU {array.data.device_id}"
+
+
+def _footprint(array: Array) -> Array:
+    """A NumPy array at the same addresses. That of a GPU array must never be read."""
+    if type(array) is np.ndarray:
+        return array
+    interface = {
+        "data": (array.data.ptr, True),
+        "shape": array.shape,
+        "strides": array.strides,
+        "typestr": f"|V{array.itemsize}",
+        "version": 3,
+    }
+    return np.asarray(type("Addresses", (), {"__array_interface__": interface})())
+
+
+def _may_overlap(first: Array, second: Array) -> bool:
+    return bool(np.may_share_memory(first, second, max_work=_MOST_WORK))  # type: ignore[arg-type]

@@ -1,0 +1,63 @@
+"""What the kinds of non-maximum suppression share: their arguments, and their rules as records."""
+
+from typing import Any, NamedTuple
+
+from cuvision._core.arrays import take_arrays
+from cuvision._core.boxes import FORMATS, METRICS, as_floats, check_boxes
+from cuvision._core.checks import check_choice, check_fraction
+from cuvision._core.dtypes import Array
+
+
+class Suppression(NamedTuple):
+    """When one box removes another, and how many may stay."""
+
+    threshold: float
+    format: int
+    metric: int
+    limit: int
+
+
+class Decay(NamedTuple):
+    """How soft NMS lowers a score, and when it drops a box."""
+
+    format: int
+    is_linear: bool
+    sigma: float
+    iou_threshold: float  # at or below which nothing decays
+    score_threshold: float
+
+
+class Selection(NamedTuple):
+    """Which of an image's (box, class) pairs multi-class NMS visits, and how classes count."""
+
+    least_score: float  # NaN if no score will do
+    top_k: int
+    per_class: int
+    multi_label: bool
+    class_agnostic: bool
+
+
+def take_scored_boxes(op: str, fmt: str, **arguments: Any) -> list[Array]:
+    """`boxes` as floats, then the other arguments, each of which has an entry for each box."""
+    arrays = take_arrays(op, **arguments)
+    check_choice(op, "fmt", fmt, FORMATS)
+    boxes = check_boxes(op, "boxes", arrays[0], fmt, "N")
+    expected = boxes.shape[:1]
+    for name, array in zip(arguments, arrays, strict=True):
+        if array.shape != expected and name != "boxes":
+            remedy = f"; pass {name}.reshape(-1)" if array.size == len(boxes) else ""
+            raise ValueError(
+                f"{op}: {name} must be [{len(boxes)}], one for each box, got {array.shape}"
+                f"{remedy or '; filter it as the boxes were filtered'}"
+            )
+    arrays[0] = as_floats(boxes)
+    return arrays
+
+
+def check_suppression(op: str, threshold: Any, fmt: str, metric: Any, limit: int) -> Suppression:
+    return Suppression(
+        check_fraction(op, "iou_threshold", threshold),
+        FORMATS[fmt],
+        check_choice(op, "metric", metric, METRICS),
+        limit,
+    )

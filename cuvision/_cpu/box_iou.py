@@ -1,0 +1,173 @@
+"""Overlaps of boxes. Both sets are read onto the stack a tile at a time."""
+
+import functools
+import math
+
+from cuvision._core.boxes import COMPLETE, GENERALIZED, IOS, Comparison
+from cuvision._core.dtypes import Array
+from cuvision._cpu.boxes import BOX_FIELDS, Shape, intersection
+from cuvision._cpu.functions import arctan2
+from cuvision._cpu.jit import Input, Output, Static, inline, kernel
+from cuvision._cpu.memory import (
+    load,
+    load_fields,
+    local_array,
+    peek,
+    splat_fields,
+    store,
+    store_fields,
+    store_first,
+    zero_of,
+)
+from cuvision._cpu.shapes import FIELDS, LANES, area_of, overlap, reader_for
+from cuvision._cpu.simd import Vector, cast, lane_numbers, maximum, minimum, splat
+from cuvision._cpu.threads import spread
+
+_ROWS, _COLUMNS = 128, 512  # of a tile
+_BOXES = _ROWS + _COLUMNS
+_BLOCKS = _BOXES // LANES
+_EVERY_LANE = -1
+
+
+def box_iou(first: Array, second: Array, out: Array, comparison: Comparison) -> None:
+    """Fill `out`: [B, N, M] from [B, N, K] and [B, M, K], or [N] from two [N, K]."""
+    fields = FIELDS[comparison.format]
+    cost = out.size * (0.5 if fields == BOX_FIELDS else 4)
+    if out.ndim == 1:
+        work = functools.partial(_paired, first, second, comparison, out, fields)
+        spread(work, 0, len(out), 10 * cost)
+        return
+    batch, rows, columns = out.shape
+    # Where a row is too short to fill a vector, the other set's boxes take the lanes.
+    if columns < LANES // 4 < rows:
+        first, second, out, rows, columns = second, first, out.swapaxes(1, 2), columns, rows
+    run = _penalised if comparison.metric > IOS else _pairwise
+    tiles = batch * -(-rows // _ROWS) * -(-columns // _COLUMNS)
+    spread(functools.partial(run, first, second, comparison, out, fields), 0, tiles, cost)
+
+
+@inline
+def _write_run(out: Array, at: int, count: int, run: Vector) -> None:
+    """Write `count` results along the last axis, from byte `at` on."""
+    step = out.strides[-1]
+    if step != out.itemsize:
+        lanes = local_array(run, (LANES,))
+        store(lanes, (0,), run)
+        for lane in range(minimum(count, LANES)):
+            store(out, at + lane * step, peek(lanes, (lane,)))
+    elif count >= LANES:
+        store(out, at, run)
+    else:
+        store_first(out, at, count, run)
+
+
+@kernel
+def _paired(
+    first: Input,
+    second: Input,
+    comparison: Comparison,
+    out: Output,
+    fields: Static,
+    start: int,
+    stop: int,
+) -> None:
+    for index in range(start, stop, LANES):
+        indices = minimum(lane_numbers(LANES) + index, stop - 1)
+        ones = reader_for(fields)(first, indices * first.strides[0], comparison.format)
+        others = reader_for(fields)(second, indices * second.strides[0], comparison.format)
+        overlaps = overlap(ones, others, comparison.metric, zero_of(out), _EVERY_LANE)
+        _write_run(out, index * out.strides[0], stop - index, overlaps)
+
+
+@inline
+def _read_tile(
+    sets: tuple[Array, Array], box_format: int, tile: int, shapes: Array, fields: int
+) -> tuple[int, tuple[int, int], tuple[int, int]]:
+    """Fill `shapes` with a tile's rows and then its columns. Return its image, corner and size."""
+    counts = sets[0].shape[1], sets[1].shape[1]
+    rest, column = divmod(tile, (counts[1] + _COLUMNS - 1) // _COLUMNS)
+    image, row = divmod(rest, (counts[0] + _ROWS - 1) // _ROWS)
+    corner = row * _ROWS, column * _COLUMNS
+    size = minimum(counts[0] - corner[0], _ROWS), minimum(counts[1] - corner[1], _COLUMNS)
+    for side in range(2):
+        boxes = sets[side]
+        for place in range(0, size[side], LANES):
+            indices = minimum(lane_numbers(LANES) + place, size[side] - 1) + corner[side]
+            rows = indices * boxes.strides[1] + image * boxes.strides[0]
+            shape = reader_for(fields)(boxes, rows, box_format)
+            store_fields(shapes, ((side * _ROWS + place) // LANES, 0, 0), shape)
+    return image, corner, size
+
+
+@kernel
+def _pairwise(
+    first: Input,
+    second: Input,
+    comparison: Comparison,
+    out: Output,
+    fields: Static,
+    start: int,
+    stop: int,
+) -> None:
+    shapes = local_array(zero_of(out), (_BLOCKS, fields, LANES))
+    image_step, row_step, column_step = out.strides
+    for tile in range(start, stop):
+        image, corner, size = _read_tile((first, second), comparison.format, tile, shapes, fields)
+        for row in range(size[0]):
+            one = splat_fields(shapes, (row // LANES, 0, row % LANES), fields, LANES)
+            at = image * image_step + (corner[0] + row) * row_step + corner[1] * column_step
+            for block in range((size[1] + LANES - 1) // LANES):
+                others = load_fields(shapes, (_ROWS // LANES + block, 0, 0), fields, LANES)
+                overlaps = overlap(one, others, comparison.metric, zero_of(out), _EVERY_LANE)
+                _write_run(out, at + block * LANES * column_step, size[1] - block * LANES, overlaps)
+
+
+@kernel
+def _penalised(
+    first: Input,
+    second: Input,
+    comparison: Comparison,
+    out: Output,
+    fields: Static,
+    start: int,
+    stop: int,
+) -> None:
+    """`_pairwise` for the generalised, distance and complete IoU."""
+    shapes = local_array(zero_of(out), (_BLOCKS, fields, LANES))
+    slants = local_array(zero_of(out), (_BOXES,))
+    image_step, row_step, column_step = out.strides
+    for tile in range(start, stop):
+        image, corner, size = _read_tile((first, second), comparison.format, tile, shapes, fields)
+        for side in range(2 if comparison.metric == COMPLETE else 0):
+            for place in range(side * _ROWS, side * _ROWS + size[side], LANES):
+                x1, y1, x2, y2 = load_fields(shapes, (place // LANES, 0, 0), fields, LANES)
+                angle = arctan2((x2 - x1) / (y2 - y1), splat(cast(1, x1), LANES))
+                store(slants, (place,), angle)
+        for row in range(size[0]):
+            one = splat_fields(shapes, (row // LANES, 0, row % LANES), fields, LANES)
+            at = image * image_step + (corner[0] + row) * row_step + corner[1] * column_step
+            for block in range((size[1] + LANES - 1) // LANES):
+                others = load_fields(shapes, (_ROWS // LANES + block, 0, 0), fields, LANES)
+                slant = load(slants, (_ROWS + block * LANES,), LANES) - peek(slants, (row,))
+                overlaps = _less_penalty(one, others, slant, comparison)
+                _write_run(out, at + block * LANES * column_step, size[1] - block * LANES, overlaps)
+
+
+@inline
+def _less_penalty(first: Shape, second: Shape, slant: Vector, comparison: Comparison) -> Vector:
+    """`slant`, the angle between the boxes' diagonals, counts for the complete IoU alone."""
+    shared = intersection(first, second)
+    union = area_of(first) + area_of(second) - shared
+    iou = shared / union
+    width = maximum(maximum(first[2], second[2]) - minimum(first[0], second[0]), 0)
+    height = maximum(maximum(first[3], second[3]) - minimum(first[1], second[1]), 0)
+    if comparison.metric == GENERALIZED:
+        return iou - (width * height - union) / (width * height)
+    across = (first[0] + first[2]) * 0.5 - (second[0] + second[2]) * 0.5
+    down = (first[1] + first[3]) * 0.5 - (second[1] + second[3]) * 0.5
+    diagonal = width * width + height * height + comparison.eps
+    result = iou - (across * across + down * down) / diagonal
+    if comparison.metric == COMPLETE:
+        unlike = slant * slant * (4 / math.pi**2)
+        result = result - unlike / (1 - iou + unlike + comparison.eps) * unlike
+    return result

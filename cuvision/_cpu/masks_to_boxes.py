@@ -1,0 +1,52 @@
+"""The boxes around masks."""
+
+import functools
+
+import numpy as np
+
+from cuvision._core.dtypes import FLOAT32, Array, is_float
+from cuvision._cpu.jit import DenseOutput, Input, Static, kernel
+from cuvision._cpu.memory import load, peek, store
+from cuvision._cpu.simd import highest_bit, lowest_bit, mask_bits, maximum, minimum
+from cuvision._cpu.threads import spread
+
+_COST_PER_BYTE = 0.05  # nanoseconds
+
+
+def masks_to_boxes(masks: Array) -> Array:
+    if masks.dtype.kind in "biu" and masks.itemsize != 2:
+        masks = masks.view(f"u{masks.itemsize}")
+    elif not is_float(masks.dtype):  # to kernels, 16-bit integers are halves
+        masks = (masks != 0).view(np.uint8)
+    is_by_column = masks.strides[1] == masks.itemsize != masks.strides[2]
+    result = np.empty((len(masks), 4), FLOAT32)
+    lines = masks.swapaxes(1, 2) if is_by_column else masks
+    work = functools.partial(
+        _outline, lines, int(is_by_column), result, min(128 // masks.itemsize, 64)
+    )
+    spread(work, 0, len(masks), masks.nbytes * _COST_PER_BYTE)
+    return result
+
+
+@kernel
+def _outline(
+    masks: Input, across: int, out: DenseOutput, lanes: Static, start: int, stop: int
+) -> None:
+    """`across` is the axis, 0 for x, along which the rows of `masks` run."""
+    _, height, width = masks.shape
+    is_vectored = masks.strides[2] == masks.itemsize and width >= lanes
+    for mask in range(start, stop):
+        left, right, top, bottom = width, -1, height, -1
+        for y in range(height):
+            for x in range(0, width, lanes if is_vectored else 1):
+                if is_vectored:
+                    x = minimum(x, width - lanes)  # the last vector overlaps the one before
+                    bits = mask_bits(load(masks, (mask, y, x), lanes) != 0)
+                else:
+                    bits = int(peek(masks, (mask, y, x)) != 0)
+                if bits:
+                    left = minimum(left, x + lowest_bit(bits))
+                    right = maximum(right, x + highest_bit(bits))
+                    top, bottom = minimum(top, y), y
+        for column, edge in enumerate((left, top, right, bottom)):
+            store(out, (mask, column ^ across), edge if bottom >= 0 else 0)

@@ -1,0 +1,93 @@
+"""Launches ``find_candidates.cu`` and ``multiclass_nms.cu``."""
+
+from typing import NamedTuple
+
+import cupy
+import numpy as np
+
+from cuvision._core.dtypes import INDEX, Array
+from cuvision._core.suppression import Selection, Suppression
+from cuvision._gpu.boxes import box_layout, shape_options
+from cuvision._gpu.loader import blocks_for, capped_grid, is_transposed, load_kernel, steps_of
+from cuvision._gpu.ranking import score_options
+from cuvision._gpu.sources import constant
+
+_THREADS = constant("find_candidates", "THREADS")
+_SCORES_PER_BLOCK = _THREADS * constant("find_candidates", "SCORES_PER_THREAD")
+
+
+class Scan(NamedTuple):
+    image_step: int
+    line_step: int
+    place_step: int
+    blocks: int
+    capacity: int
+    blocks_per_image: int
+    lines: int
+    length: int
+    pairs_per_line: int
+    pairs_per_place: int
+
+
+class Job(NamedTuple):
+    box_class_step: int
+    score_image_step: int
+    score_box_step: int
+    score_class_step: int
+    capacity: int
+    classes: int
+    metric: int
+    limit: int
+    top_k: int
+    per_class: int
+    by_label: bool
+
+
+def multiclass_nms(
+    boxes: Array, scores: Array, rule: Suppression, selection: Selection
+) -> list[Array]:
+    batch, _, classes = scores.shape
+    image_step, box_step, class_step = steps_of(scores)
+    options = {**shape_options(boxes), **score_options(scores.dtype)}
+    with boxes.device:
+        lists, lengths = _find_candidates(scores, selection)
+        job = Job(
+            steps_of(boxes)[2], image_step, box_step, class_step, lists.shape[1], classes,
+            rule.metric, rule.limit, selection.top_k, selection.per_class,
+            not selection.class_agnostic,
+        )  # fmt: skip
+        shape = (batch, rule.limit)
+        results = [
+            cupy.empty((*shape, boxes.shape[3]), boxes.dtype),
+            cupy.empty(shape, scores.dtype),
+            cupy.empty(shape, INDEX),
+            cupy.empty(shape, INDEX),
+            cupy.empty(batch, INDEX),
+        ]
+        load_kernel("multiclass_nms", "multiclass_nms", **options)(
+            (batch,), (_THREADS,),
+            boxes, box_layout(boxes, rule.format), scores, lists, lengths, job, rule.threshold,
+            *results,
+        )  # fmt: skip
+        return results
+
+
+def _find_candidates(scores: Array, selection: Selection) -> tuple[Array, Array]:
+    """[B, capacity, 2] lists, with room for every score to pass, and their lengths."""
+    batch, count, classes = scores.shape
+    options = score_options(scores.dtype)
+    name, capacity, per_block = "best_classes", count, _THREADS
+    view, pair_steps = scores, (classes, 1)
+    if selection.multi_label:
+        name, capacity, per_block = "all_pairs", count * classes, _SCORES_PER_BLOCK
+        if is_transposed(scores):
+            view, pair_steps = scores.swapaxes(1, 2), (1, classes)
+    blocks = blocks_for(capacity, per_block)
+    scan = Scan._make(
+        (*steps_of(view), batch * blocks, capacity, blocks, *view.shape[1:], *pair_steps)
+    )
+    lists, lengths = cupy.empty((batch, capacity, 2), options["KEY"]), cupy.zeros(batch, np.int32)
+    load_kernel("find_candidates", name, **options)(
+        capped_grid(scan.blocks), (_THREADS,), view, scan, selection.least_score, lists, lengths
+    )
+    return lists, lengths

@@ -1,0 +1,41 @@
+"""The areas of boxes."""
+
+from cuvision._core.arrays import backend_for, device_of, take_arrays
+from cuvision._core.boxes import FORMATS, XYXY, XYXYXYXY, as_floats, check_boxes
+from cuvision._core.checks import check_choice
+from cuvision._core.dtypes import INDEX, Array
+from cuvision._core.interchange import to_framework
+
+
+def box_area(boxes: Array, fmt: str = "xyxy") -> Array:
+    """Each box's width times its height, or the area inside its four corners.
+
+    Parameters
+    ----------
+    boxes : [..., K] array
+    fmt : str
+        Any format of `box_convert`. Four corners may be wound either way.
+
+    Returns
+    -------
+    [...] array
+        float32, or float64 for float64 boxes. Integer boxes give exact int64 areas, except in
+        xyxyxyxy, whose area can be a fraction. A box inverted on one axis has a negative area.
+
+    Examples
+    --------
+    >>> import cuvision
+    >>> cuvision.box_area([[10, 20, 50, 40]])
+    array([800])
+    """
+    like, op = boxes, "box_area"
+    (boxes,) = take_arrays(op, boxes=boxes)
+    box_format = check_choice(op, "fmt", fmt, FORMATS)
+    boxes = check_boxes(op, "boxes", boxes, fmt, "...")
+    if boxes.dtype.kind not in "iu" or box_format == XYXYXYXY:
+        return to_framework(backend_for(boxes, op)(as_floats(boxes), box_format), like)
+    with device_of(boxes):
+        sizes = boxes[..., 2:4].astype(INDEX, order="C")
+        if box_format == XYXY:
+            sizes -= boxes[..., :2].astype(INDEX)
+        return to_framework((sizes[..., :1] * sizes[..., 1:])[..., 0], like)

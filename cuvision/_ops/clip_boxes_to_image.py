@@ -1,0 +1,52 @@
+"""Clipping boxes to an image."""
+
+from typing import Any
+
+from cuvision._core.arrays import backend_for, converted, take_arrays
+from cuvision._core.boxes import check_boxes
+from cuvision._core.casting import geometry_dtype
+from cuvision._core.checks import check_number
+from cuvision._core.dtypes import Array, exact_float_dtype
+from cuvision._core.interchange import to_framework
+
+_OP = "clip_boxes_to_image"
+
+
+def clip_boxes_to_image(boxes: Array, size: tuple[float, float]) -> Array:
+    """Move each x of xyxy boxes into [0, width], and each y into [0, height].
+
+    Parameters
+    ----------
+    boxes : [..., 4] array
+    size : (height, width)
+
+    Returns
+    -------
+    array
+        With the shape and dtype of `boxes`. NaN stays NaN.
+
+    Examples
+    --------
+    >>> import cuvision
+    >>> cuvision.clip_boxes_to_image([[-5, 10, 700, 500]], (480, 640))
+    array([[  0,  10, 640, 480]])
+    """
+    like = boxes
+    (boxes,) = take_arrays(_OP, boxes=boxes)
+    boxes = check_boxes(_OP, "boxes", boxes, None, "...")
+    height, width = _check_extent(size)
+    dtype = geometry_dtype(boxes.dtype)
+    clipped = backend_for(boxes, _OP)(converted(boxes, exact_float_dtype(dtype)), height, width)
+    return to_framework(converted(clipped, dtype), like)
+
+
+def _check_extent(size: Any) -> tuple[float, float]:
+    """Unlike other sizes this may be a fraction, as for boxes in units of the image."""
+    is_sequence = isinstance(size, tuple | list) or getattr(size, "ndim", 0) == 1
+    if not is_sequence or len(size) != 2:
+        error, hint = (ValueError, "; pass image.shape[:2]") if is_sequence else (TypeError, "")
+        raise error(f"{_OP}: size must be (height, width), got {size!r}{hint}")
+    height, width = check_number(_OP, "size[0]", size[0]), check_number(_OP, "size[1]", size[1])
+    if not (0 <= height < 1e38 and 0 <= width < 1e38):
+        raise ValueError(f"{_OP}: size must be finite and at least 0, got {size!r}")
+    return height, width

@@ -1,0 +1,166 @@
+"""From a detector's raw head to its detections, for a whole batch."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from cuvision._core.arrays import AXIS_LIMIT, backend_for, converted, full_beside, take_arrays
+from cuvision._core.boxes import FORMATS, WIDTHS, check_boxes
+from cuvision._core.casting import geometry_dtype
+from cuvision._core.checks import check_choice, check_flag, check_integer, check_threshold
+from cuvision._core.detections import Detections
+from cuvision._core.dtypes import INDEX, Array, DType, compute_dtype, exact_float_dtype
+from cuvision._core.interchange import to_framework
+from cuvision._core.suppression import Selection, check_suppression
+
+_OP = "multiclass_nms"
+_IMAGE_LIMIT = 2**24  # each takes a block, and ROCm launches no more
+
+
+def multiclass_nms(
+    boxes: Array,
+    scores: Array,
+    iou_threshold: float,
+    *,
+    score_threshold: float | None,
+    max_detections: int = 100,
+    max_per_class: int | None = None,
+    pre_nms_top_k: int | None = None,
+    multi_label: bool = True,
+    class_agnostic: bool = False,
+    fmt: str = "xyxy",
+    metric: str = "iou",
+) -> Detections:
+    """Threshold, rank and suppress every class of every image, into a result of fixed shape.
+
+    A candidate is a (box, class) pair whose score is above `score_threshold`. An image's
+    candidates are visited by falling score, then by box, then by class, and one is kept unless a
+    kept one of its class overlaps it by more than `iou_threshold`.
+
+    Parameters
+    ----------
+    boxes : [B, N, K] array, or [B, N, C, K] with a box for each class
+    scores : [B, N, C] array
+        Both are read in place, whatever their strides. A NaN score is never a candidate.
+    iou_threshold, fmt, metric
+        As in `nms`.
+    score_threshold : float or None
+        None lets every score through.
+    max_detections : int
+        The most that an image keeps, and the length that the result is padded to.
+    max_per_class : int, optional
+        A candidate whose class has kept this many is dropped, and suppresses nothing.
+    pre_nms_top_k : int, optional
+        Visit only this many of each image's candidates. Without it the result is exact.
+    multi_label : bool
+        False makes a candidate of only each box's best class, the lowest if several tie.
+    class_agnostic : bool
+        True lets a box suppress those of other classes too.
+
+    Returns
+    -------
+    Detections
+
+    Notes
+    -----
+    On a GPU the call never syncs with the host, and its launches depend on neither the data nor
+    the batch. Time grows as the candidates visited times the detections kept: for many thousands
+    of detections in one image, `batched_nms` is faster.
+
+    Examples
+    --------
+    A YOLO head is [B, 4 + C, N], with centres and sizes in its first four rows:
+
+    >>> import numpy as np, cuvision
+    >>> head = np.zeros((1, 4 + 80, 8400), np.float32)
+    >>> head[0, :4, 17], head[0, 4 + 56, 17] = (320, 240, 100, 60), 0.9
+    >>> rows = head.transpose(0, 2, 1)
+    >>> found = cuvision.multiclass_nms(
+    ...     rows[..., :4], rows[..., 4:], 0.7, score_threshold=0.25, max_detections=3, fmt="cxcywh"
+    ... )
+    >>> found.counts, found.labels, found.indices
+    (array([1]), array([[56, -1, -1]]), array([[17, -1, -1]]))
+    """
+    like = boxes
+    boxes, scores = take_arrays(_OP, boxes=boxes, scores=scores)
+    width = WIDTHS[check_choice(_OP, "fmt", fmt, FORMATS)]
+    boxes = _check_shapes(boxes, scores, fmt)
+    limit = check_integer(_OP, "max_detections", max_detections, 0, AXIS_LIMIT - 1)
+    rule = check_suppression(_OP, iou_threshold, fmt, metric, limit)
+    readable = exact_float_dtype(boxes.dtype), exact_float_dtype(scores.dtype)
+    selection = Selection(
+        _least_score(score_threshold, compute_dtype(readable[1])),
+        _check_cap("pre_nms_top_k", pre_nms_top_k),
+        _check_cap("max_per_class", max_per_class),
+        check_flag(_OP, "multi_label", multi_label),
+        check_flag(_OP, "class_agnostic", class_agnostic),
+    )
+    dtypes = geometry_dtype(boxes.dtype), geometry_dtype(scores.dtype)
+
+    if scores.size and limit and selection.top_k and selection.per_class:
+        arrays = converted(boxes, readable[0]), converted(scores, readable[1])
+        fields = backend_for(boxes, _OP)(*arrays, rule, selection)
+        fields[:2] = converted(fields[0], dtypes[0]), converted(fields[1], dtypes[1])
+    else:
+        shape = (len(scores), limit)
+        fields = [
+            full_beside(boxes, (*shape, width), dtypes[0]),
+            full_beside(boxes, shape, dtypes[1]),
+            full_beside(boxes, shape, INDEX, -1),
+            full_beside(boxes, shape, INDEX, -1),
+            full_beside(boxes, shape[:1], INDEX),
+        ]
+    if type(like) is not type(boxes):
+        fields = [to_framework(field, like) for field in fields]
+    return Detections(*fields)
+
+
+def _check_shapes(boxes: Array, scores: Array, fmt: str) -> Array:
+    """`boxes` as [B, N, C or 1, K]."""
+    if scores.ndim != 3:
+        remedies = {
+            1: "; for one class of one image pass scores[None, :, None]",
+            2: "; pass scores[None] for one image's [N, C], or scores[..., None] for one class's "
+            "[B, N]",
+        }
+        raise ValueError(
+            f"{_OP}: scores must be [B, N, C], got {scores.shape}{remedies.get(scores.ndim, '')}"
+        )
+    if boxes.ndim not in (3, 4):
+        remedy = "; for one image pass boxes[None]" if boxes.ndim == 2 else ""
+        raise ValueError(
+            f"{_OP}: boxes must be [B, N, K] or [B, N, C, K], got {boxes.shape}{remedy}"
+        )
+    check_boxes(_OP, "boxes", boxes, fmt, "B, N" if boxes.ndim == 3 else "B, N, C")
+    batch, count, classes = scores.shape
+    if boxes.shape[:2] != (batch, count) or boxes.shape[2:-1] not in ((), (1,), (classes,)):
+        is_transposed = boxes.shape[:2] == (batch, classes)
+        remedy = "; if scores is [B, C, N], pass scores.swapaxes(1, 2)" if is_transposed else ""
+        axes = ", ".join(map(str, (*boxes.shape[:-1], "C")[:3]))
+        raise ValueError(
+            f"{_OP}: scores must be [{axes}] for boxes of shape {boxes.shape}, "
+            f"got {scores.shape}{remedy}"
+        )
+    if count * classes >= AXIS_LIMIT:
+        raise ValueError(f"{_OP}: an image must have fewer than 2**31 scores, got {scores.shape}")
+    if batch >= _IMAGE_LIMIT:
+        raise ValueError(f"{_OP}: a batch must have fewer than 2**24 images, got {batch}")
+    return boxes if boxes.ndim == 4 else boxes[:, :, None]
+
+
+def _least_score(threshold: Any, real: DType) -> float:
+    if threshold is None:
+        return -math.inf
+    rounded = check_threshold(_OP, "score_threshold", threshold, real)
+    if 1e-37 < abs(rounded) < 1e38:
+        return float(np.nextafter(real.type(rounded), math.inf))
+    with np.errstate(over="ignore", under="ignore"):
+        return (
+            math.nan if rounded == math.inf else float(np.nextafter(real.type(rounded), math.inf))
+        )
+
+
+def _check_cap(name: str, value: Any) -> int:
+    most = AXIS_LIMIT - 1
+    return most if value is None else min(check_integer(_OP, name, value, 0), most)

@@ -1,0 +1,60 @@
+import numpy as np
+
+from tests.reference import polygons
+
+
+def corners_of(boxes, fmt):
+    start, size = boxes[..., :2], boxes[..., 2:]
+    if fmt == "xywh":
+        return np.concatenate([start, start + size], -1)
+    if fmt == "cxcywh":
+        return np.concatenate([start - size / 2, start + size / 2], -1)
+    return boxes
+
+
+@np.errstate(all="ignore")
+def _compare(first, second, metric, eps):
+    sizes = first[2:] - first[:2], second[2:] - second[:2]
+    areas = [size[0] * size[1] for size in sizes]
+    sides = np.minimum(first[2:], second[2:]) - np.maximum(first[:2], second[:2])
+    shared = np.maximum(sides, 0).prod()
+    union = areas[0] + areas[1] - shared
+    iou = shared / union
+    hull = np.maximum(np.maximum(first[2:], second[2:]) - np.minimum(first[:2], second[:2]), 0)
+    gap = (first[:2] + first[2:] - second[:2] - second[2:]) / 2
+    distance = iou - gap @ gap / (hull @ hull + eps)
+    slants = [np.arctan(width / height) for width, height in sizes]
+    unlike = ((slants[0] - slants[1]) / (np.pi / 2)) ** 2
+    return {
+        "iou": iou,
+        "ios": shared / np.minimum(*areas),
+        "generalized": iou - (hull.prod() - union) / hull.prod(),
+        "distance": distance,
+        "complete": distance - unlike**2 / (1 - iou + unlike + eps),
+    }[metric]
+
+
+def box_iou(boxes1, boxes2, fmt="xyxy", metric="iou", paired=False, eps=1e-7):
+    def compare(first, second):
+        if len(first) == 4:
+            return _compare(corners_of(first, fmt), corners_of(second, fmt), metric, eps)
+        shapes = polygons.polygon_of(first, fmt), polygons.polygon_of(second, fmt)
+        return polygons.overlap(*shapes, metric)
+
+    first, second = boxes1.astype(np.float64), boxes2.astype(np.float64)
+    if not paired:
+        first, second = first[..., :, None, :], second[..., None, :, :]
+    first, second = np.broadcast_arrays(first, second)
+    result = np.empty(first.shape[:-1])
+    for pair in np.ndindex(result.shape):
+        result[pair] = compare(first[pair], second[pair])
+    return result
+
+
+def masks_to_boxes(masks):
+    result = np.zeros((len(masks), 4), np.float32)
+    for number, mask in enumerate(masks):
+        y, x = np.nonzero(mask != 0)
+        if len(x):
+            result[number] = x.min(), y.min(), x.max(), y.max()
+    return result
