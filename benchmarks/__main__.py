@@ -2,7 +2,17 @@
 
 import argparse
 
-from benchmarks import cpu, gpu, grid_sample, limits, nms, roi_align
+from benchmarks import (
+    boxes,
+    cpu,
+    gpu,
+    grid_sample,
+    limits,
+    multiclass_nms,
+    nms,
+    roi_align,
+    soft_nms,
+)
 
 PARTS = ("cpu", "limits", "gpu")
 
@@ -14,8 +24,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5, help="rounds of timing (default: 5)")
     options = parser.parse_args()
     parts = [options.only] if options.only else PARTS
-    rows = nms.ROWS + roi_align.ROWS + grid_sample.ROWS
-    rows = [row for row in rows if options.match in row.label]
+    modules = (nms, soft_nms, multiclass_nms, boxes, roi_align, grid_sample)
+    rows = [row for module in modules for row in module.ROWS if options.match in row.label]
     if "cpu" in parts:
         cpu.run(rows, options.rounds)
     if "limits" in parts:

@@ -17,6 +17,15 @@ class Case:
     variants: list[tuple[Any, ...]]
     # For each other peer, what turns a variant into a call with its arrays already prepared.
     peers: dict[str, Callable[..., Callable[[], Any]]] = field(default_factory=dict)
+    # For each library whose result has a form of its own, what makes it one to compare.
+    digests: dict[str, Callable[[Any], Any]] = field(default_factory=dict)
+
+    def digest(self, name: str, result: Any) -> Any:
+        return self.digests[name](result) if name in self.digests else to_numpy(result)
+
+
+def to_numpy(array: Any) -> Any:
+    return array.get() if hasattr(array, "get") else np.asarray(array)
 
 
 @dataclass(frozen=True)
@@ -30,6 +39,7 @@ class Row:
     # How the first array is held on the CPU. A GPU runs the plain rows in every form.
     dtype: str = "float32"
     channels_last: bool = False
+    gpu_dtypes: tuple[str, ...] = ("float32", "float16")
 
 
 def agrees(result: Any, expected: Any, tolerance: float) -> bool:

@@ -41,23 +41,26 @@ def run(rows: list[Row], rounds: int) -> None:
 def _contestants(row: Row, case: Case) -> dict[str, Calls]:
     """Each library's calls, once its result is seen to agree with torch's in float32."""
     ours, theirs = [], []
-    for data, other in case.variants:
-        data = data.astype(row.dtype)
+    for data, *others in case.variants:
+        data = data.astype(row.dtype, copy=False)
         if row.channels_last:
             data = np.ascontiguousarray(data.transpose(0, 2, 3, 1))
-            ours.append(functools.partial(_channels_last, case.ours, data, other))
+            ours.append(functools.partial(_channels_last, case.ours, data, *others))
             data = data.transpose(0, 3, 1, 2)
         else:
-            ours.append(functools.partial(case.ours, data, other))
-        tensors = (torch.from_numpy(data), torch.from_numpy(other.astype(row.dtype)))
-        theirs.append(functools.partial(case.torch, *tensors))
+            ours.append(functools.partial(case.ours, data, *others))
+        others = [
+            other.astype(row.dtype, copy=False) if other.dtype.kind == "f" else other
+            for other in others
+        ]
+        theirs.append(functools.partial(case.torch, *map(torch.from_numpy, (data, *others))))
     checked: dict[str, Calls] = {"cuvision": ours}
     if row.dtype == "float32" and not row.channels_last:  # all that the other peers take
         for name, prepare in case.peers.items():
             checked[name] = [prepare(*variant) for variant in case.variants]
-    expected = case.torch(*map(torch.from_numpy, case.variants[0])).numpy()
+    expected = case.digest("torch", case.torch(*map(torch.from_numpy, case.variants[0])))
     for name, calls in checked.items():
-        if not agrees(calls[0](), expected, tolerance_for(row.dtype)):
+        if not agrees(case.digest(name, calls[0]()), expected, tolerance_for(row.dtype)):
             raise SystemExit(f"{row.label}: {name} and torch disagree")
     return {**checked, "torch": theirs}
 

@@ -61,7 +61,7 @@ def run(rows: list[Row], rounds: int) -> None:
             if batches > 1 and not is_image:
                 continue
             layouts = ("NCHW", "NHWC") if is_image else ("",)
-            for dtype, layout in itertools.product(("float32", "float16"), layouts):
+            for dtype, layout in itertools.product(row.gpu_dtypes, layouts):
                 contestants, moved = _contestants(cupy, case, dtype, layout, device["l2CacheSize"])
                 times, walls = (
                     race(contestants, rounds, clock) for clock in (on_device, on_the_wall)
@@ -86,28 +86,33 @@ def _contestants(
     """The calls, on enough copies to overflow the L2 cache, and the bytes in and out of one."""
     to_layout, from_layout = ((0, 2, 3, 1), (0, 3, 1, 2)) if layout == "NHWC" else (None, None)
     op = functools.partial(case.ours, layout=layout) if layout else case.ours
-    first, second = case.variants[0]
+    first, *rest = case.variants[0]
     first = first.astype(dtype)
-    copies = min(3 * cache_bytes // first.nbytes + 1, _MOST_COPIES)
+    input_bytes = sum(array.nbytes for array in (first, *rest))
+    copies = min(3 * cache_bytes // input_bytes + 1, _MOST_COPIES)
     ours, theirs = [], []
     for copy in range(max(copies, len(case.variants))):
         data = cupy.asarray(first.transpose(to_layout).copy() if to_layout else first)
-        other = cupy.asarray(case.variants[copy % len(case.variants)][1])
-        ours.append(functools.partial(op, data, other))
+        others = [cupy.asarray(other) for other in case.variants[copy % len(case.variants)][1:]]
+        ours.append(functools.partial(op, data, *others))
         if torch.cuda.is_available():
             tensor = torch.from_dlpack(data.transpose(from_layout) if from_layout else data)
             # torch wants coordinates in the data's dtype. Ours stay float32: more bytes to move.
-            theirs.append(
-                functools.partial(case.torch, tensor, torch.from_dlpack(other).to(tensor.dtype))
-            )
+            tensors = [
+                other.to(tensor.dtype) if other.is_floating_point() else other
+                for other in map(torch.from_dlpack, others)
+            ]
+            theirs.append(functools.partial(case.torch, tensor, *tensors))
 
-    result = ours[0]().get()
-    expected = case.torch(torch.from_numpy(first).float(), torch.from_numpy(second)).numpy()
+    result = case.digest("cuvision", ours[0]())
+    expected = case.torch(torch.from_numpy(first).float(), *map(torch.from_numpy, rest))
     if not agrees(
-        result.transpose(from_layout) if from_layout else result, expected, tolerance_for(dtype)
+        result.transpose(from_layout) if from_layout else result,
+        case.digest("torch", expected),
+        tolerance_for(dtype),
     ):
         raise SystemExit(f"cuvision on the GPU and torch on the CPU disagree, in {dtype} {layout}")
     contestants: dict[str, Calls] = (
         {"cuvision": ours, "torch": theirs} if theirs else {"cuvision": ours}
     )
-    return contestants, first.nbytes + second.nbytes + result.nbytes
+    return contestants, input_bytes + result.nbytes

@@ -11,6 +11,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import cuvision
 from benchmarks import scenes
 from benchmarks.timing import format_seconds, print_header, print_row, race
@@ -18,8 +20,16 @@ from benchmarks.timing import format_seconds, print_header, print_row, race
 _MB = 1e6
 
 # Arguments large enough to need all of an op's kernels.
+_BOXES = "scenes.clustered_boxes(3000, 100), scenes.noise(3000)"
+_ROTATED = "scenes.rotated_boxes(3000, 100), scenes.noise(3000)"
 _FIRST_CALLS = {
-    "nms": "scenes.clustered_boxes(3000, 100), scenes.noise(3000), 0.5",
+    "nms": f"{_BOXES}, 0.5",
+    "nms, rotated": f"{_ROTATED}, 0.5, fmt='cxcywhr'",
+    "batched_nms": f"{_BOXES}, scenes.noise(3000, seed=1) ** 8 // 0.1, 0.5",
+    "soft_nms": _BOXES,
+    "soft_nms, rotated": f"{_ROTATED}, fmt='cxcywhr'",
+    "multiclass_nms": "*scenes.detector_head(1, 300, 9, 0.1), 0.5, score_threshold=0.25",
+    "box_iou, rotated": "*[scenes.rotated_boxes(30, 9)] * 2, 'cxcywhr'",
     "roi_align": "scenes.noise(1, 64, 25, 42), scenes.regions(100, 1), 7, 1 / 32",
     "grid_sample": "scenes.noise(1, 64, 32, 32), scenes.turned_grid(1, 32, 32), 'bicubic'",
 }
@@ -40,23 +50,27 @@ def _report(label: str, value: float, limit: float, spell: Callable[[float], str
 
 def _overhead(rounds: int) -> None:
     image = scenes.noise(1, 1, 25, 42)
-    calls = {
-        "`nms` on ten boxes": (cuvision.nms, scenes.clustered_boxes(10, 3), scenes.noise(10), 0.5),
-        "`roi_align` on ten boxes, one channel, 2×2": (
-            cuvision.roi_align,
-            image,
-            scenes.regions(10, 1),
-            2,
-            1 / 32,
-            2,
+    boxes, scores = scenes.clustered_boxes(10, 3), scenes.noise(10)
+    call = functools.partial
+    on_ten_boxes = [
+        call(cuvision.nms, boxes, scores, 0.5),
+        call(cuvision.batched_nms, boxes, scores, np.arange(10) % 3, 0.5),
+        call(cuvision.soft_nms, boxes, scores),
+        call(
+            cuvision.multiclass_nms, *scenes.detector_head(1, 10, 3, 1), 0.5, score_threshold=0.25
         ),
-        "`grid_sample` at ten locations": (
-            cuvision.grid_sample,
-            image,
-            scenes.turned_grid(1, 2, 5),
+        call(cuvision.box_iou, boxes, boxes),
+        call(cuvision.box_convert, boxes, "xyxy", "cxcywh"),
+    ]
+    calls = {f"`{op.func.__name__}` on ten boxes": op for op in on_ten_boxes} | {
+        "`roi_align` on ten boxes, one channel, 2×2": call(
+            cuvision.roi_align, image, scenes.regions(10, 1), 2, 1 / 32, 2
+        ),
+        "`grid_sample` at ten locations": call(
+            cuvision.grid_sample, image, scenes.turned_grid(1, 2, 5)
         ),
     }
-    times = race({label: [functools.partial(*call)] for label, call in calls.items()}, rounds)
+    times = race({label: [op] for label, op in calls.items()}, rounds)
     for label, seconds in times.items():
         _report(label, seconds, 25e-6, format_seconds)
 
@@ -82,13 +96,15 @@ def _start_up(rounds: int) -> None:
         _report("`import cuvision`, after NumPy", seconds, 0.05, format_seconds)
         Path(folder, "trivial.py").write_text(_TRIVIAL)
         _, trivial = first_and_later("import numpy", "import trivial; trivial.first(numpy.ones(1))")
-        for op, arguments in _FIRST_CALLS.items():
+        for label, arguments in _FIRST_CALLS.items():
+            op, comma, kind = label.partition(",")
             for file in Path(folder).glob("*.bin"):
                 file.unlink()
-            setup = f"import cuvision\nfrom benchmarks import scenes\narguments = {arguments}"
-            cold, cached = first_and_later(setup, f"cuvision.{op}(*arguments)")
-            _report(f"First `{op}`, compiling", cold, 5, format_seconds)
-            _report(f"First `{op}`, cached", cached, trivial + 0.3, format_seconds)
+            setup = "import cuvision, functools\nfrom benchmarks import scenes\n"
+            setup += f"call = functools.partial(cuvision.{op}, {arguments})"
+            cold, cached = first_and_later(setup, "call()")
+            _report(f"First `{op}`{comma}{kind}, compiling", cold, 5, format_seconds)
+            _report(f"First `{op}`{comma}{kind}, cached", cached, trivial + 0.3, format_seconds)
 
 
 def _memory() -> None:
@@ -97,6 +113,15 @@ def _memory() -> None:
     calls = {
         "100,000 boxes": _suppress(10**5),
         "1,000,000 boxes": _suppress(10**6),
+        "4,000² rotated boxes": functools.partial(
+            cuvision.box_iou, *[scenes.rotated_boxes(4000, 100)] * 2, "cxcywhr"
+        ),
+        "8 × 8,400 × 80, no threshold": functools.partial(
+            cuvision.multiclass_nms,
+            *scenes.detector_head(8, 8400, 80, 0.03),
+            0.5,
+            score_threshold=None,
+        ),
         "1,000 regions of 2×256×100×168": _pool(features, 1000),
         "2×256×100×168": _sample(features),
         "1×32×1080×1920": _sample(frames),
@@ -105,7 +130,8 @@ def _memory() -> None:
         call()
         tracemalloc.start()
         result = call()
-        extra = tracemalloc.get_traced_memory()[1] - result.nbytes
+        arrays = vars(result).values() if isinstance(result, cuvision.Detections) else [result]
+        extra = tracemalloc.get_traced_memory()[1] - sum(array.nbytes for array in arrays)
         tracemalloc.stop()
         limit = sum(array.nbytes for array in call.args[:2]) + 64 * _MB
         label = f"Memory beyond the result, `{call.func.__name__}` on {label}"

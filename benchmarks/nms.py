@@ -1,4 +1,4 @@
-"""The rows for `nms`."""
+"""The rows for `nms` and `batched_nms`."""
 
 import functools
 from collections.abc import Callable
@@ -6,6 +6,7 @@ from typing import Any
 
 import cv2
 import numpy as np
+import torch
 import torchvision
 
 import cuvision
@@ -14,25 +15,24 @@ from benchmarks.case import Case, Row
 from benchmarks.runtimes import RUNTIMES, one_node_model
 
 THRESHOLD = 0.5
+_UNKIND = 10_000  # boxes in each scene that is unkind to a spatial index
+
+
+def _plain(make_boxes: Callable[[], scenes.Floats], threshold: float, *_: Any) -> Case:
+    boxes = make_boxes()
+    return Case(
+        functools.partial(cuvision.nms, iou_threshold=threshold),
+        functools.partial(torchvision.ops.nms, iou_threshold=threshold),
+        [(boxes, scores) for scores in scenes.varied_scores(len(boxes))],
+    )
 
 
 def _build(make_boxes: Callable[[], scenes.Floats], _batches: int, with_peers: bool) -> Case:
-    boxes = make_boxes()
-    count = len(boxes)
-    # Fresh scores for each call, or the branch predictor learns the scene. None are equal, since
-    # the peers break ties in their own ways.
-    random = np.random.default_rng(0)
-    variants = [
-        (boxes, ((random.permutation(count) + 1) / count).astype(np.float32)) for _ in range(32)
-    ]
-    case = Case(
-        functools.partial(cuvision.nms, iou_threshold=THRESHOLD),
-        functools.partial(torchvision.ops.nms, iou_threshold=THRESHOLD),
-        variants,
-    )
+    case = _plain(make_boxes, THRESHOLD)
+    boxes, scores = case.variants[0]
     if with_peers:
-        inputs = [boxes[None], variants[0][1][None, None]]
-        constants = [np.array([count]), np.array([THRESHOLD], np.float32)]
+        inputs = [boxes[None], scores[None, None]]
+        constants = [np.array([len(boxes)]), np.array([THRESHOLD], np.float32)]
         model = one_node_model("NonMaxSuppression", inputs, constants, np.int64)
         for name, load in RUNTIMES.items():
             case.peers[name] = functools.partial(_onnx_call, load(model))
@@ -44,9 +44,69 @@ def _onnx_call(run: Callable[..., Any], boxes: Any, scores: Any) -> Callable[[],
     return lambda: run(boxes[None], scores[None, None])[:, 2]
 
 
-def _opencv_call(boxes: Any, scores: Any) -> Callable[[], Any]:
+def _opencv_call(boxes: Any, scores: Any, labels: Any = None) -> Callable[[], Any]:
     sized = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]).astype(np.float64)
-    return lambda: cv2.dnn.NMSBoxes(sized, scores, 0, THRESHOLD)
+    if labels is None:
+        return lambda: cv2.dnn.NMSBoxes(sized, scores, 0, THRESHOLD)
+    labels = labels.astype(np.int32)
+    return lambda: cv2.dnn.NMSBoxesBatched(sized, scores, labels, 0, THRESHOLD)
+
+
+def _batched(count: int, objects: int, classes: int, by_object: bool, *_: Any) -> Case:
+    boxes, random = scenes.clustered_boxes(count, objects), np.random.default_rng(1)
+    labels = random.integers(0, classes, count)
+    labels = labels[scenes.owners_of(count, objects)] if by_object else labels
+    return Case(
+        functools.partial(cuvision.batched_nms, iou_threshold=THRESHOLD),
+        functools.partial(torchvision.ops.batched_nms, iou_threshold=THRESHOLD),
+        [(boxes, scores, labels) for scores in scenes.varied_scores(count)],
+        {"OpenCV": _opencv_call},
+    )
+
+
+def _rotated(count: int, objects: int, *_: Any) -> Case:
+    def with_torch(boxes: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        """torchvision has no rotated NMS, so this compares each kept box with those left."""
+        left, kept = scores.argsort(descending=True), []
+        while len(left):
+            kept.append(left[0])
+            overlaps = torchvision.ops.box_iou(boxes[left[:1]], boxes[left[1:]], fmt="cxcywhr")
+            left = left[1:][overlaps[0] <= THRESHOLD]
+        return torch.stack(kept)
+
+    def with_opencv(boxes: Any, scores: Any) -> Callable[[], Any]:
+        rectangles = [((x, y), (w, h), -angle) for x, y, w, h, angle in boxes.tolist()]
+        return lambda: cv2.dnn.NMSBoxesRotated(rectangles, scores, 0, THRESHOLD)
+
+    boxes = scenes.rotated_boxes(count, objects)
+    return Case(
+        functools.partial(cuvision.nms, iou_threshold=THRESHOLD, fmt="cxcywhr"),
+        with_torch,
+        [(boxes, scores) for scores in scenes.varied_scores(count)],
+        {"OpenCV": with_opencv},
+    )
+
+
+def _unkind(
+    label: str, make_boxes: Callable[[], scenes.Floats], threshold: float = THRESHOLD
+) -> Row:
+    build = functools.partial(_plain, make_boxes, threshold)
+    return Row(f"`nms`, {_UNKIND:,}, {label}", build, 1, gpu_dtypes=("float32",))
+
+
+def _mixed_sizes() -> scenes.Floats:
+    sides = scenes.log_uniform(2, 2000, _UNKIND)
+    return scenes.sized_boxes(sides, sides * scenes.log_uniform(0.7, 1.4, _UNKIND, seed=2))
+
+
+def _long_and_thin() -> scenes.Floats:
+    long, thin = scenes.log_uniform(200, 1200, _UNKIND), scenes.log_uniform(1, 6, _UNKIND, seed=2)
+    is_flat = np.arange(_UNKIND) % 2 == 0
+    return scenes.sized_boxes(np.where(is_flat, long, thin), np.where(is_flat, thin, long))
+
+
+def _crowd() -> scenes.Floats:
+    return scenes.clustered_boxes(_UNKIND, 300)
 
 
 def _row(label: str, make_boxes: Callable[[], scenes.Floats], *targets: float) -> Row:
@@ -66,4 +126,33 @@ ROWS = [
         3,
     ),
     _row("3,000 on 1,000", lambda: scenes.clustered_boxes(3_000, 1_000)),
+    _row("200 on 20", lambda: scenes.clustered_boxes(200, 20)),
+    _unkind("all equal", lambda: np.tile(np.float32([5, 5, 50, 50]), (_UNKIND, 1))),
+    _unkind("sizes from 2 to 2,000 px", _mixed_sizes),
+    _unkind(
+        "one outlier at 10⁹", lambda: np.vstack([np.float32([1, 1, 2, 2]) * 1e9, _crowd()[1:]])
+    ),
+    _unkind("long and thin", _long_and_thin),
+    _unkind("threshold 0", _crowd, 0),
+    _unkind("threshold 0.99", _crowd, 0.99),
+    _unkind("on one object, threshold 0.99", lambda: scenes.clustered_boxes(_UNKIND, 1), 0.99),
+    Row(
+        "`nms`, rotated, 2,000 on 100",
+        functools.partial(_rotated, 2_000, 100),
+        gpu_dtypes=("float32",),
+    ),
+    Row(
+        "`batched_nms`, 10,000 on 300, 80 classes at random",
+        functools.partial(_batched, 10_000, 300, 80, False),
+        8,
+        gpu_target=3,
+    ),
+    Row(
+        "`batched_nms`, the same, a class to an object",
+        functools.partial(_batched, 10_000, 300, 80, True),
+        8,
+        gpu_target=3,
+    ),
+    Row("`batched_nms`, the same, 3 classes", functools.partial(_batched, 10_000, 300, 3, True)),
+    Row("`batched_nms`, 500 on 50, 80 classes", functools.partial(_batched, 500, 50, 80, True)),
 ]

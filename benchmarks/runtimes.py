@@ -42,14 +42,20 @@ def with_onnx_runtime(model: bytes) -> Callable[..., Any]:
     return lambda *inputs: session.run(None, {f"x{i}": x for i, x in enumerate(inputs)})[0]
 
 
-def with_openvino(model: bytes) -> Callable[..., Any]:
-    """OpenVINO at its fastest: it reads inputs in place and reuses its output's memory."""
+def run_openvino(model: Any) -> Callable[..., Any]:
+    """OpenVINO at its fastest: it reads inputs in place and reuses its outputs' memory."""
     import openvino
 
-    core = openvino.Core()
     settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": get_num_threads()}
-    request = core.compile_model(core.read_model(model), "CPU", settings).create_infer_request()
-    return lambda *inputs: request.infer(inputs, share_inputs=True, share_outputs=True)[0]
+    request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
+    return lambda *inputs: request.infer(inputs, share_inputs=True, share_outputs=True)
+
+
+def with_openvino(model: bytes) -> Callable[..., Any]:
+    import openvino
+
+    run = run_openvino(openvino.Core().read_model(model))
+    return lambda *inputs: run(*inputs)[0]
 
 
 RUNTIMES = {"ONNX Runtime": with_onnx_runtime, "OpenVINO": with_openvino}

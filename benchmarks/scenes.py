@@ -1,11 +1,21 @@
 """Seeded inputs that look like a detector's."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
 
 FRAME = (1333, 800)  # width, height
+
+
+def _draw_objects(
+    count: int, objects: int, sides: tuple[float, float] = (16, 400)
+) -> tuple[Any, ...]:
+    random = np.random.default_rng(count)
+    sizes = np.exp(random.uniform(*np.log(sides), (objects, 2)))
+    return random, sizes, random.uniform(0, 1, (objects, 2)), random.integers(0, objects, count)
 
 
 def clustered_boxes(
@@ -19,10 +29,8 @@ def clustered_boxes(
 
     The tenth is the most that a corner moves, or if `loose`, its standard deviation.
     """
-    random = np.random.default_rng(count)
-    sizes = np.exp(random.uniform(*np.log(sides), (objects, 2)))
-    corners = random.uniform(0, 1, (objects, 2)) * (frame - sizes)
-    owner = random.integers(0, objects, count)
+    random, sizes, places, owner = _draw_objects(count, objects, sides)
+    corners = places * (frame - sizes)
     boxes = np.hstack([corners, corners + sizes])[owner]
     jitter = random.normal(0, 0.1, (count, 4)) if loose else random.uniform(-0.1, 0.1, (count, 4))
     return (boxes + jitter * np.tile(sizes[owner], 2)).astype(np.float32)
@@ -34,8 +42,59 @@ def scattered_boxes(count: int) -> Floats:
     return clustered_boxes(count, count // 3, (16, 100), (side, side))
 
 
+def sized_boxes(widths: Floats, heights: Floats) -> Floats:
+    """Boxes of the given sizes, anywhere on the frame."""
+    corners = noise(len(widths), 2) * np.float32(FRAME)
+    return np.hstack([corners, corners + np.column_stack([widths, heights])]).astype(np.float32)
+
+
+def log_uniform(low: float, high: float, count: int, seed: int = 1) -> Floats:
+    return (low * (high / low) ** noise(count, seed=seed)).astype(np.float32)
+
+
+def rotated_boxes(count: int, objects: int) -> Floats:
+    """`clustered_boxes` as cxcywhr, with each object at an angle that its candidates miss by 5°."""
+    boxes, owners = clustered_boxes(count, objects), owners_of(count, objects)
+    angles = 360 * noise(objects, seed=2)[owners] + 10 * noise(count, seed=3)
+    return np.column_stack([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2], angles])
+
+
+def owners_of(count: int, objects: int) -> NDArray[np.int64]:
+    """The object of each of `clustered_boxes`."""
+    return _draw_objects(count, objects)[-1]
+
+
+def detector_head(
+    batch: int, count: int, classes: int, confident: float, seed: int = 0
+) -> tuple[Floats, Floats]:
+    """[B, N, 4] boxes and [B, N, C] scores, faint but for a share of the boxes in their own class.
+
+    Those are ten to an object.
+    """
+    random = np.random.default_rng(seed)
+    found = round(confident * count)
+    objects = max(found // 10, 1)
+    boxes = np.tile(clustered_boxes(count, count), (batch, 1, 1))
+    scores = noise(batch, count, classes, seed=seed) ** 16 * np.float32(0.002)
+    for image in range(batch):
+        places = random.permutation(count)[:found]
+        labels = random.integers(0, classes, objects)[owners_of(found, objects)]
+        boxes[image, places] = clustered_boxes(found, objects)
+        scores[image, places, labels] = random.uniform(0.25, 1, found)
+    return boxes, scores
+
+
 def noise(*shape: int, seed: int = 0) -> Floats:
     return np.random.default_rng(seed).random(shape, np.float32)
+
+
+def varied_scores(count: int) -> list[Floats]:
+    """Fresh scores for each call, or the branch predictor learns the scene.
+
+    None are equal, since the peers break ties in their own ways.
+    """
+    random = np.random.default_rng(0)
+    return [((random.permutation(count) + 1) / count).astype(np.float32) for _ in range(32)]
 
 
 def regions(count: int, batch: int) -> Floats:
