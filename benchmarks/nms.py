@@ -65,6 +65,8 @@ def _batched(count: int, objects: int, classes: int, by_object: bool, *_: Any) -
 
 
 def _rotated(count: int, objects: int, *_: Any) -> Case:
+    """OpenCV's NMSBoxesRotated is no peer here: on this scene it keeps other boxes than torch."""
+
     def with_torch(boxes: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
         """torchvision has no rotated NMS, so this compares each kept box with those left."""
         left, kept = scores.argsort(descending=True), []
@@ -74,16 +76,11 @@ def _rotated(count: int, objects: int, *_: Any) -> Case:
             left = left[1:][overlaps[0] <= THRESHOLD]
         return torch.stack(kept)
 
-    def with_opencv(boxes: Any, scores: Any) -> Callable[[], Any]:
-        rectangles = [((x, y), (w, h), -angle) for x, y, w, h, angle in boxes.tolist()]
-        return lambda: cv2.dnn.NMSBoxesRotated(rectangles, scores, 0, THRESHOLD)
-
     boxes = scenes.rotated_boxes(count, objects)
     return Case(
         functools.partial(cuvision.nms, iou_threshold=THRESHOLD, fmt="cxcywhr"),
         with_torch,
         [(boxes, scores) for scores in scenes.varied_scores(count)],
-        {"OpenCV": with_opencv},
     )
 
 

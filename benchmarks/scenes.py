@@ -75,7 +75,7 @@ def detector_head(
     found = round(confident * count)
     objects = max(found // 10, 1)
     boxes = np.tile(clustered_boxes(count, count), (batch, 1, 1))
-    scores = noise(batch, count, classes, seed=seed) ** 16 * np.float32(0.002)
+    scores = 0.2 / (1 + 4500 * noise(batch, count, classes, seed=seed))  # 4% are above 0.001
     for image in range(batch):
         places = random.permutation(count)[:found]
         labels = random.integers(0, classes, objects)[owners_of(found, objects)]

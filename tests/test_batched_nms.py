@@ -25,7 +25,7 @@ def check(backend, boxes, scores, labels, threshold=0.5, **options):
 
 @pytest.mark.parametrize(
     ("count", "classes"),
-    [(1, 1), (256, 5), (257, 5), (1000, 1), (1000, 4), (600, 9999), (4500, 17)],
+    [(1, 1), (1024, 5), (1025, 5), (1100, 1), (2050, 2), (1100, 9999), (4500, 17)],
 )
 def test_counts_of_boxes_and_classes(backend, count, classes):
     check(backend, scene(count), noise(count, dtype=np.float16), labels_for(count, classes))
@@ -45,10 +45,11 @@ def test_enough_small_and_large_classes_for_threads():
 
 @pytest.mark.parametrize("dtype", [*FLOATS, np.int8, np.uint16, np.int32, np.uint64], ids=str)
 def test_label_dtypes(backend, dtype):
-    check(backend, scene(400), noise(400), labels_for(400, 7, dtype))
+    for count in (100, 1100):
+        check(backend, scene(count), noise(count), labels_for(count, 7, dtype))
 
 
-@pytest.mark.parametrize("copies", [1, 150])
+@pytest.mark.parametrize("copies", [1, 600])
 @pytest.mark.parametrize(
     "labels",
     [

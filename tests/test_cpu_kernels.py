@@ -16,7 +16,7 @@ RANK = """
     import numpy as np
     from cuvision._cpu import sorting
     entries = sorting.sort_entries(np.array([2, 1]) << sorting.INDEX_BITS | [0, 1], 8)
-    print(entries & 1, bool(sorting._sort_digits.dispatcher.stats.cache_hits))
+    print(entries & 1, bool(sorting._sort_kernel.dispatcher.stats.cache_hits))
 """
 COMPILED, CACHED = "[1 0] False", "[1 0] True"
 

@@ -129,6 +129,12 @@ def test_scores_that_rise_all_the_way(backend, layout):
     check(backend, scene(1200)[None], layout(scores), 0.5, None, pre_nms_top_k=300)
 
 
+@LAYOUTS
+def test_best_classes_of_more_boxes_than_a_tile(backend, layout):
+    boxes, scores = head(2, 2100, 40, dtypes=("f4", "f2"))
+    check(backend, boxes, layout(scores), 0.9, 0.99, multi_label=False, max_detections=900)
+
+
 def test_more_detections_than_a_round_holds(backend):
     boxes, scores = clustered_boxes(900, 500)[None], head(1, 900, 2)[1]
     assert check(backend, boxes, scores, 0.5, 0.2, max_detections=1500).counts[0] > 700

@@ -28,11 +28,13 @@ def kept(backend, boxes, scores, threshold=0.5, dtype=np.float32, **options):
 @pytest.mark.parametrize(
     "dtype", [*FLOATS, np.uint8, np.int16, np.int32, np.int64, np.longdouble], ids=str
 )
-@pytest.mark.parametrize("metric", ["iou", "ios"])
-def test_box_dtypes(backend, dtype, metric):
+@pytest.mark.parametrize(("count", "metric"), [(300, "iou"), (300, "ios"), (1100, "iou")])
+def test_box_dtypes(backend, dtype, count, metric):
     if dtype is np.longdouble and backend.is_gpu:
         dtype = np.uint64  # CuPy has no long double
-    assert 5 < len(check(backend, scene(300, dtype), noise(300), 0.5, metric=metric)) < 250
+    assert (
+        5 < len(check(backend, scene(count, dtype), noise(count), 0.5, metric=metric)) < 0.8 * count
+    )
 
 
 @pytest.mark.parametrize(
@@ -101,6 +103,7 @@ def test_float64_boxes_are_measured_in_float64(backend):
     assert kept(backend, boxes, [3, 2, 1], dtype=np.float64) == [0, 2]
 
 
+@pytest.mark.parametrize("spare", [0, 1100])
 @pytest.mark.parametrize("metric", ["iou", "ios"])
 @pytest.mark.parametrize(
     "odd",
@@ -113,13 +116,13 @@ def test_float64_boxes_are_measured_in_float64(backend):
         [0, 0, 10, NAN],
     ],
 )
-def test_improper_boxes_are_kept_and_suppress_nothing(backend, odd, metric):
-    boxes = [odd, [0, 0, 10, 10], odd, [0, 0, 10, 10]]
-    assert kept(backend, boxes, [4, 3, 2, 1], 0, metric=metric) == [0, 1, 2]
+def test_improper_boxes_are_kept_and_suppress_nothing(backend, odd, metric, spare):
+    boxes = [odd, [0, 0, 10, 10], odd, *[[0, 0, 10, 10]] * (1 + spare)]
+    assert kept(backend, boxes, -np.arange(len(boxes)), 0, metric=metric) == [0, 1, 2]
 
 
 @pytest.mark.parametrize(
-    "count", [1, 15, 16, 17, 33, 41, 128, 129, 256, 257, 512, 513, 1501, 2049, 4097]
+    "count", [1, 15, 16, 17, 33, 41, 128, 129, 256, 257, 512, 513, 1024, 1025, 2049, 4097]
 )
 def test_counts_around_the_tile_sizes(backend, count):
     check(backend, scene(count), noise(count), 0.75)
@@ -196,13 +199,13 @@ def test_no_boxes(backend, shape):
     assert (result.shape, result.dtype) == ((0,), np.int64)
 
 
-@pytest.mark.parametrize("limit", [256, 257, 300])
+@pytest.mark.parametrize("limit", [20, 128, 300])
 def test_a_limit_that_the_top_of_the_ranking_meets(backend, limit):
     check(backend, clustered_boxes(5000, 2000), noise(5000), 0.5, np.float32, max_detections=limit)
 
 
 @pytest.mark.parametrize("fmt", ROTATED)
-@pytest.mark.parametrize(("count", "metric"), [(100, "ios"), (300, "iou"), (700, "iou")])
+@pytest.mark.parametrize(("count", "metric"), [(100, "ios"), (300, "iou"), (1100, "iou")])
 def test_rotated(backend, fmt, count, metric):
     boxes = rotated_scene(count, fmt)
     assert 5 < len(check(backend, boxes, noise(count), 0.4, fmt=fmt, metric=metric)) < 0.9 * count
@@ -213,7 +216,7 @@ def test_rotated_dtypes(backend, dtype):
     check(backend, rotated_scene(100, "cxcywhr").astype(dtype), noise(100), 0.4, fmt="cxcywhr")
 
 
-@pytest.mark.parametrize("spare", [0, 600])
+@pytest.mark.parametrize("spare", [0, 1100])
 def test_rotated_boxes_finer_than_their_coordinates_and_improper_ones(backend, spare):
     fine, proper = [1e6, -1e6, 1e-3, 2e-3, 30], [0, 0, 9, 9, 30]
     odd = [[0, 0, 0, 9, 30], [0, 0, -9, -9, 30], [0, 0, 9, 9, NAN], [0, 0, INF, 9, 0]]

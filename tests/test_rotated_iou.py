@@ -122,6 +122,20 @@ def test_inside_is_exactly_all_and_apart_exactly_none(backend, fmt):
     assert (paired(backend, small, beside[None], fmt, "ios") == 0).all()
 
 
+@pytest.mark.parametrize("fmt", ROTATED)
+@pytest.mark.parametrize("crowding", [1, 4, 1000])
+def test_all_pairs_equal_the_paired_overlaps(backend, fmt, crowding):
+    boxes = in_format(rotated_scene(660, "cxcywhr") / [crowding, crowding, 1, 1, 1], fmt).astype(
+        "f4"
+    )
+    first, second = boxes[:130], boxes[130:]
+    result = backend.call(box_iou, first, second, fmt)
+    assert (result > 0).mean() > 0.005
+    np.testing.assert_array_equal(
+        result, backend.call(box_iou, first[:, None], second, fmt, paired=True)
+    )
+
+
 def convex_quads(count, seed):
     """Four points in order around an ellipse."""
     random = np.random.default_rng(seed)

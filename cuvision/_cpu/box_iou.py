@@ -9,10 +9,12 @@ from cuvision._cpu.boxes import BOX_FIELDS, Shape, intersection
 from cuvision._cpu.functions import arctan2
 from cuvision._cpu.jit import Input, Output, Static, inline, kernel
 from cuvision._cpu.memory import (
+    gather,
     load,
     load_fields,
     local_array,
     peek,
+    scatter,
     splat_fields,
     store,
     store_fields,
@@ -20,12 +22,25 @@ from cuvision._cpu.memory import (
     zero_of,
 )
 from cuvision._cpu.shapes import FIELDS, LANES, area_of, overlap, reader_for
-from cuvision._cpu.simd import Vector, cast, lane_numbers, maximum, minimum, splat
+from cuvision._cpu.simd import (
+    Vector,
+    cast,
+    count_bits,
+    lane_numbers,
+    lowest_bit,
+    mask_bits,
+    maximum,
+    minimum,
+    splat,
+)
+from cuvision._cpu.sorting import read_indices
 from cuvision._cpu.threads import spread
 
 _ROWS, _COLUMNS = 128, 512  # of a tile
 _BOXES = _ROWS + _COLUMNS
 _BLOCKS = _BOXES // LANES
+_COLUMN_BITS = _COLUMNS.bit_length() - 1
+_NEAR = _COLUMNS + LANES
 _EVERY_LANE = -1
 
 
@@ -41,7 +56,7 @@ def box_iou(first: Array, second: Array, out: Array, comparison: Comparison) -> 
     # Where a row is too short to fill a vector, the other set's boxes take the lanes.
     if columns < LANES // 4 < rows:
         first, second, out, rows, columns = second, first, out.swapaxes(1, 2), columns, rows
-    run = _penalised if comparison.metric > IOS else _pairwise
+    run = _rotated if fields > BOX_FIELDS else _penalised if comparison.metric > IOS else _pairwise
     tiles = batch * -(-rows // _ROWS) * -(-columns // _COLUMNS)
     spread(functools.partial(run, first, second, comparison, out, fields), 0, tiles, cost)
 
@@ -120,6 +135,56 @@ def _pairwise(
                 others = load_fields(shapes, (_ROWS // LANES + block, 0, 0), fields, LANES)
                 overlaps = overlap(one, others, comparison.metric, zero_of(out), _EVERY_LANE)
                 _write_run(out, at + block * LANES * column_step, size[1] - block * LANES, overlaps)
+
+
+@kernel
+def _rotated(
+    first: Input,
+    second: Input,
+    comparison: Comparison,
+    out: Output,
+    fields: Static,
+    start: int,
+    stop: int,
+) -> None:
+    """`_pairwise` for rotated boxes, which first packs into vectors the pairs whose hulls meet."""
+    zero = zero_of(out)
+    shapes = local_array(zero, (_BLOCKS, fields, LANES))
+    near = local_array(0, (_NEAR,))  # each is a row and a column
+    pair = local_array(zero, (2, fields, LANES))
+    image_step, row_step, column_step = out.strides
+    for tile in range(start, stop):
+        image, corner, size = _read_tile((first, second), comparison.format, tile, shapes, fields)
+        origin = image * image_step + corner[0] * row_step + corner[1] * column_step
+        count = 0
+        for row in range(size[0]):
+            one = splat_fields(shapes, (row // LANES, 0, row % LANES), fields, LANES)
+            for column in range(0, size[1], LANES):
+                others = load_fields(shapes, ((_ROWS + column) // LANES, 0, 0), fields, LANES)
+                meeting = mask_bits(intersection(one, others) > 0)
+                meeting &= (1 << minimum(size[1] - column, LANES)) - 1
+                overlaps = splat(zero, LANES)
+                if count_bits(meeting) >= LANES // 2:  # packing would cost more than it saves
+                    overlaps, meeting = overlap(one, others, comparison.metric, zero, meeting), 0
+                at = origin + row * row_step + column * column_step
+                _write_run(out, at, size[1] - column, overlaps)
+                while meeting:
+                    store(near, (count,), row * _COLUMNS + column + lowest_bit(meeting))
+                    count += 1
+                    meeting &= meeting - 1
+            while count >= LANES or (count and row == size[0] - 1):
+                lanes = minimum(count, LANES)
+                count -= lanes
+                pairs = read_indices(near[: count + lanes], count, LANES)
+                rows, columns = pairs >> _COLUMN_BITS, pairs & (_COLUMNS - 1)
+                for side, boxes in enumerate((rows, columns + _ROWS)):
+                    places = ((boxes & -LANES) * fields + (boxes & (LANES - 1))) * out.itemsize
+                    for field in range(fields):
+                        store(pair, (side, field, 0), gather(shapes, (0, field, 0), places, 1))
+                ones = load_fields(pair, (0, 0, 0), fields, LANES)
+                others = load_fields(pair, (1, 0, 0), fields, LANES)
+                overlaps = overlap(ones, others, comparison.metric, zero, _EVERY_LANE)
+                scatter(out, origin, rows * row_step + columns * column_step, overlaps)
 
 
 @kernel

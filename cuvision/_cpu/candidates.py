@@ -3,12 +3,14 @@
 A pair is the number ``n * C + c``. Scores are read in the order in which they lie in memory.
 """
 
+from typing import Any
+
 import numpy as np
 
-from cuvision._core.dtypes import INDEX, Array
-from cuvision._cpu.jit import DenseOutput, Input, inline, kernel
+from cuvision._core.dtypes import Array
+from cuvision._core.suppression import Selection
+from cuvision._cpu.jit import inline
 from cuvision._cpu.memory import (
-    gather,
     load,
     load_first,
     local_array,
@@ -17,11 +19,12 @@ from cuvision._cpu.memory import (
     store,
     zero_of,
 )
-from cuvision._cpu.ranking import rank_pairs
+from cuvision._cpu.ranking import falling_key
 from cuvision._cpu.simd import (
     Vector,
     cast,
     greatest,
+    highest_bit,
     lane_numbers,
     lowest_bit,
     mask_bits,
@@ -30,145 +33,166 @@ from cuvision._cpu.simd import (
     splat,
     where,
 )
-from cuvision._cpu.sorting import INDEX_BITS, INDEX_MASK, sort_entries
+from cuvision._cpu.sorting import INDEX_BITS, INDEX_MASK, sort_inline
 
 _LANES = 32
-_CLASS_LANES = 16
+_TILE = 2048  # boxes whose best classes are tracked together
+_AHEAD = 2048  # bytes to prefetch; the hardware starts afresh on each page
 
 
-def best_pairs(scores: Array, least_score: float, wanted: int) -> Array:
-    """Entries for the best `wanted` pairs that score at least `least_score`, in visiting order."""
-    classes = scores.shape[1]
-    is_by_class = not scores.flags.c_contiguous and _is_by_class(scores)
-    if is_by_class:
-        lines, steps = scores.T, (1, classes)
-    else:
-        lines, steps = scores.reshape(1, -1) if scores.flags.c_contiguous else scores, (classes, 1)
-    found = np.empty(min(4 * wanted, scores.size) + _LANES, INDEX)
-    position, count, last_tie = 0, 0, INDEX_MASK
-    while True:
-        position, count = _collect(lines, *steps, least_score, last_tie, position, count, found)
-        entries = found[:count]
-        if is_by_class:
-            entries = sort_entries(entries, scores.size.bit_length())
-        entries = rank_pairs(scores, entries)[:wanted]
-        if position == scores.size:
-            return entries
-        # The buffer is full. From here on a pair must beat the worst of the best so far.
-        pairs = entries & INDEX_MASK
-        count, last_tie = wanted, int(pairs[-1])
-        least_score = float(scores[divmod(last_tie, classes)])
-        found[:count] = pairs << INDEX_BITS | pairs
-
-
-def best_classes(scores: Array, least_score: float) -> Array:
-    """Entries for each box's best pair, if it scores at least `least_score`, in visiting order."""
-    found = np.empty(len(scores), INDEX)
-    search = _best_across_boxes if _is_by_class(scores) else _best_within_boxes
-    return rank_pairs(scores, found[: search(scores, least_score, found)])
-
-
-def _is_by_class(scores: Array) -> bool:
-    """Whether to read one class of many boxes at a time, as suits a YOLO head."""
-    count, classes = scores.shape
-    return bool(count > 1 and (classes < 8 or abs(scores.strides[0]) < abs(scores.strides[1])))
+def room_for(wanted: int, boxes: int, classes: int, multi_label: bool) -> int:
+    """How long the buffers of `best_pairs` must be."""
+    return min(4 * wanted, boxes * classes) + _LANES if multi_label else boxes
 
 
 @inline
-def _load_run(scores: Array, at: int, step: int, count: int, lanes: int) -> Vector:
-    """`count` scores that are `step` bytes apart. Any lanes beyond them are NaN."""
-    if step == scores.itemsize and count >= lanes:
-        return load(scores, at, lanes)
-    count = minimum(count, lanes)
-    numbers = cast(lane_numbers(lanes), np.int32(0))
+def best_pairs(
+    scores: Array, selection: Selection, wanted: int, found: Array, spare: Array
+) -> tuple[int, bool]:
+    """Sort out the best `wanted` candidates. Return how many, and whether they are in `spare`."""
+    boxes, classes = scores.shape
+    box_step, class_step = scores.strides
+    is_dense = box_step == classes * class_step
+    # As suits a YOLO head: one class of many boxes at a time.
+    by_class = boxes > 1 and (classes < 8 or abs(box_step) < abs(class_step))
+    if is_dense and classes > 1 and selection.multi_label:
+        by_class, lines = False, (1, boxes * classes, 0, class_step, 0, 1)
+    elif by_class:
+        lines = (classes, boxes, class_step, box_step, 1, classes)
+    else:
+        lines = (boxes, classes, box_step, class_step, classes, 1)
+
+    worst = cast(selection.least_score, zero_of(scores)), np.int64(INDEX_MASK)
+    position, count = boxes * classes * (not selection.multi_label), 0
+    is_swapped = False
+    while True:
+        if selection.multi_label:
+            position, count = _collect(scores, lines, worst, position, count, found)
+        elif by_class:
+            count = _best_across_boxes(scores, worst[0], found)
+        else:
+            count = _best_within_boxes(scores, worst[0], found)
+        # By pair unless they are in order, then by the two halves of a score's key.
+        for shift in (-1, 0, 32):
+            is_needed = by_class and selection.multi_label if shift < 0 else scores.itemsize == 8
+            if not is_needed and shift != 32:
+                continue
+            for place in range(count):
+                key = pair = peek(found, (place,)) & INDEX_MASK
+                if shift >= 0:
+                    key = falling_key(peek(scores, divmod(pair, classes))) >> shift & 0xFFFF_FFFF
+                store(found, (place,), key << INDEX_BITS | pair)
+            key_bits = highest_bit(boxes * classes) + 1 if shift < 0 else 32
+            if sort_inline(found[:count], spare[:count], key_bits):
+                found, spare, is_swapped = spare, found, not is_swapped
+        count = minimum(count, wanted)
+        if position == boxes * classes:
+            return count, is_swapped
+        # The buffer was full. From here on a pair must beat the worst of the best so far.
+        pair = peek(found, (count - 1,)) & INDEX_MASK
+        worst = peek(scores, divmod(pair, classes)), pair
+
+
+@inline
+def _load_run(scores: Array, at: int, step: int, count: int, ahead: int) -> Vector:
+    """`count` scores that are `step` bytes apart. Any lanes beyond them are NaN.
+
+    Those `ahead` bytes on are prefetched.
+    """
+    if step == scores.itemsize and count >= _LANES:
+        for line in range(0, _LANES * scores.itemsize, 64):
+            prefetch(scores, at + ahead + line)
+        return load(scores, at, _LANES)
+    count = minimum(count, _LANES)
     if step == scores.itemsize:
-        return where(numbers < count, load_first(scores, at, count, lanes), np.nan)
-    shifts = minimum(lane_numbers(lanes), count - 1) * step
-    return where(numbers < count, gather(scores, at, shifts, 1), np.nan)
+        run = load_first(scores, at, count, _LANES)
+    else:
+        lanes = local_array(zero_of(scores), (_LANES,))
+        for lane in range(count):
+            store(lanes, (lane,), peek(scores, at + lane * step))
+        run = load(lanes, (0,), _LANES)
+    return where(cast(lane_numbers(_LANES), np.int32(0)) < count, run, np.nan)
 
 
-@kernel
+@inline
 def _collect(
-    lines: Input,
-    line_step: int,
-    place_step: int,
-    least_score: float,
-    last_tie: int,
+    scores: Array,
+    lines: tuple[int, ...],
+    worst: tuple[Any, Any],
     position: int,
     count: int,
-    found: DenseOutput,
+    found: Array,
 ) -> tuple[int, int]:
-    """Scan on from `position` until `found` is full. Return the new position and count."""
-    length, step = lines.shape[1], lines.strides[1]
+    """Add pairs that beat the `worst` score and pair, from `position` on, until `found` is full.
+
+    `lines` are their number and length, then what a line and a place in it count for in bytes and
+    in pairs. Return the new position and count.
+    """
+    number, length, line_bytes, place_bytes, line_pairs, place_pairs = lines
     line, first = divmod(position, length)
-    while line < len(lines):
+    while line < number:
         for place in range(first, length, _LANES):
-            at = line * lines.strides[0] + place * step
-            run = _load_run(lines, at, step, length - place, _LANES)
-            passing = mask_bits(run >= least_score)
+            at = line * line_bytes + place * place_bytes
+            run = _load_run(scores, at, place_bytes, length - place, _AHEAD)
+            passing = mask_bits(run >= worst[0])
             if not passing:
                 continue
             if count + _LANES > len(found):
                 return line * length + place, count
-            above = mask_bits(run > least_score)
+            above = mask_bits(run > worst[0])
             while passing:
                 lane = lowest_bit(passing)
-                pair = line * line_step + (place + lane) * place_step
-                store(found, (count,), pair << INDEX_BITS | pair)
-                count += above >> lane & 1 | (pair < last_tie)
+                pair = line * line_pairs + (place + lane) * place_pairs
+                store(found, (count,), pair)
+                count += above >> lane & 1 | (pair < worst[1])
                 passing &= passing - 1
         line, first = line + 1, 0
     return line * length, count
 
 
-@kernel
-def _best_across_boxes(scores: Input, least_score: float, found: DenseOutput) -> int:
-    """Lanes hold boxes, and the classes go by."""
+@inline
+def _best_across_boxes(scores: Array, least_score: Any, found: Array) -> int:
+    """Each box's best pair. Lanes hold boxes, and the classes go by."""
     boxes, classes = scores.shape
     box_step, class_step = scores.strides
-    chosen = local_array(np.int32(0), (_LANES,))
+    best, labels = local_array(least_score, (_TILE,)), local_array(np.int32(0), (_TILE,))
     count = 0
-    for first in range(0, boxes, _LANES):
-        best = splat(cast(np.nan, zero_of(scores)), _LANES)
-        labels = splat(np.int32(0), _LANES)
-        for label in range(classes):
-            at = first * box_step + label * class_step
-            for line in range(2):  # there are too many streams for the hardware to follow
-                prefetch(scores, at + 2 * _LANES * box_step + 64 * line)
-            run = _load_run(scores, at, box_step, boxes - first, _LANES)
-            is_better = (run > best) | (best != best)
-            best, labels = where(is_better, run, best), where(is_better, np.int32(label), labels)
-        passing = mask_bits(best >= least_score)
-        store(chosen, (0,), labels)
-        while passing:
-            lane = lowest_bit(passing)
-            store(found, (count,), (first + lane) * classes + peek(chosen, (lane,)))
-            count += 1
-            passing &= passing - 1
+    for first in range(0, boxes, _TILE):
+        length = minimum(boxes - first, _TILE)
+        for box in range(0, length, _LANES):
+            store(best, (box,), splat(least_score, _LANES))
+            store(labels, (box,), splat(np.int32(-1), _LANES))
+        for label in range(classes - 1, -1, -1):  # so that a tie goes to the lower
+            for box in range(0, length, _LANES):
+                at = (first + box) * box_step + label * class_step
+                run = _load_run(scores, at, box_step, length - box, -class_step)
+                so_far = load(best, (box,), _LANES)
+                if mask_bits(run >= so_far):
+                    store(best, (box,), maximum(run, so_far))
+                    chosen = where(run >= so_far, np.int32(label), load(labels, (box,), _LANES))
+                    store(labels, (box,), chosen)
+        for box in range(length):
+            store(found, (count,), (first + box) * classes + peek(labels, (box,)))
+            count += peek(labels, (box,)) >= 0
     return count
 
 
-@kernel
-def _best_within_boxes(scores: Input, least_score: float, found: DenseOutput) -> int:
-    """Lanes hold the classes of one box. Only a box that passes has its best class looked for."""
+@inline
+def _best_within_boxes(scores: Array, least_score: Any, found: Array) -> int:
+    """Each box's best pair. Lanes hold the classes of one box."""
     boxes, classes = scores.shape
     box_step, class_step = scores.strides
     count = 0
     for box in range(boxes):
-        best = splat(cast(-np.inf, zero_of(scores)), _CLASS_LANES)
-        for first in range(0, classes, _CLASS_LANES):
-            at = box * box_step + first * class_step
-            best = maximum(_load_run(scores, at, class_step, classes - first, _CLASS_LANES), best)
-        if not mask_bits(best >= least_score):
-            continue
-        top = greatest(best)
-        for first in range(0, classes, _CLASS_LANES):
-            at = box * box_step + first * class_step
-            ties = mask_bits(
-                _load_run(scores, at, class_step, classes - first, _CLASS_LANES) == top
+        best, label = least_score, -1
+        for first in range(0, classes, _LANES):
+            run = _load_run(
+                scores, box * box_step + first * class_step, class_step, classes - first, _AHEAD
             )
-            if ties:
-                store(found, (count,), box * classes + first + lowest_bit(ties))
-                count += 1
-                break
+            if mask_bits(run >= best):
+                top = greatest(maximum(run, best))
+                if label < 0 or top > best:
+                    best, label = top, first + lowest_bit(mask_bits(run == top))
+        store(found, (count,), box * classes + label)
+        count += label >= 0
     return count

@@ -7,7 +7,7 @@ import itertools
 
 import numpy as np
 
-from cuvision._core.dtypes import INDEX, Array
+from cuvision._core.dtypes import Array
 from cuvision._cpu.jit import DenseOutput, Input, Static, inline, kernel
 from cuvision._cpu.memory import store_first, zero_of
 from cuvision._cpu.shapes import LANES, reader_for
@@ -31,9 +31,9 @@ _CROWDED = 256  # this many boxes in one cell get a curve of their own
 _FAR = 1e30  # centres beyond this, and NaN, do not stretch the curve
 
 
-def curve_order(boxes: Array, box_format: int, fields: int, group: int) -> Array:
-    """Entries of `sort_entries` along a Hilbert curve, for a tree with `group` boxes to a leaf."""
-    order = np.arange(len(boxes), dtype=INDEX)
+def curve_order(boxes: Array, box_format: int, members: Array, fields: int, group: int) -> Array:
+    """The entries `members` along a Hilbert curve, for a tree with `group` boxes to a leaf."""
+    order = members.copy()
     runs = [order]
     while runs:
         run = runs.pop()

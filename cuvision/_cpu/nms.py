@@ -1,19 +1,19 @@
-"""NMS in one of two ways, by how many boxes may be kept.
+"""NMS in which each kept box strikes out those it suppresses, a vector of them at a time.
 
-Few: each box is compared with a list of those kept so far. Many: each kept box walks a tree once
-and strikes out what it suppresses, a vector of boxes at a time, and a struck box then costs one
-bit test. Many boxes with labels are split by class, and each class goes its own way.
+Among few boxes it tries all that rank below it, and among many it walks a tree. Many boxes with
+labels are split by class, and each class goes its own way.
 """
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from cuvision._core.dtypes import INDEX, Array
+from cuvision._core.dtypes import Array, compute_dtype
 from cuvision._core.suppression import Suppression
 from cuvision._cpu.jit import DenseInput, DenseOutput, Input, Static, kernel
-from cuvision._cpu.kept import admit
 from cuvision._cpu.memory import (
+    gather,
+    load,
     load_fields,
     local_array,
     peek,
@@ -24,15 +24,15 @@ from cuvision._cpu.memory import (
 )
 from cuvision._cpu.ranking import NO_LABELS, group_by_label, label_keys, rank
 from cuvision._cpu.shapes import FIELDS, LANES, overlap, reader_for
-from cuvision._cpu.simd import cast, mask_bits, minimum
+from cuvision._cpu.simd import cast, lowest_bit, mask_bits, minimum
 from cuvision._cpu.sorting import INDEX_MASK, read_indices
 from cuvision._cpu.threads import share, spread, threads_for
 from cuvision._cpu.tree import FAN, FAN_BITS, find_leaves, plant
 
-_FEW = 256  # kept boxes that the list takes
+_FEW = 1024  # boxes; up to here a tree does not repay its building, even if all are kept
 _BLOCKS = _FEW // LANES
 _BATCH = 32  # boxes that are sifted together
-_COST_PER_BOX = 30  # nanoseconds
+_COST_PER_BOX = 35  # nanoseconds
 
 
 def nms(boxes: Array, scores: Array, labels: Array | None, rule: Suppression) -> Array:
@@ -40,95 +40,110 @@ def nms(boxes: Array, scores: Array, labels: Array | None, rule: Suppression) ->
     if rule.threshold == 1:  # which no overlap exceeds
         return order[: rule.limit] & INDEX_MASK
     keys = NO_LABELS if labels is None else label_keys(labels)
-    if rule.limit <= _FEW:
-        whole = np.array((0, len(order)), INDEX)
-        return order[: _sift(boxes, keys, whole, rule, order, FIELDS[rule.format])].copy()
     # No box affects a better one, so a limit can often be met from the top of the ranking alone.
     candidates = 8 * rule.limit
     while 2 * candidates < len(order):
-        kept = _suppress_some(boxes, keys, order[:candidates] & INDEX_MASK, rule)
+        kept = _suppress(boxes, keys, order[:candidates].copy(), rule)
         if len(kept) == rule.limit:
-            return kept
+            return kept.copy()
         candidates *= 8
     return _suppress(boxes, keys, order, rule).copy()
 
 
-def _suppress_some(boxes: Array, keys: Array, chosen: Array, rule: Suppression) -> Array:
-    keys = keys[chosen] if len(keys) else keys
-    return chosen[_suppress(boxes[chosen], keys, np.arange(len(chosen)), rule)]
-
-
 def _suppress(boxes: Array, keys: Array, order: Array, rule: Suppression) -> Array:
-    """The kept indices. `order`, which this may overwrite, ranks all the boxes."""
-    if len(keys):
-        return _suppress_by_class(boxes, keys, order & INDEX_MASK, rule)
-    nodes, areas, alive, places = plant(boxes, rule.format)
-    queue = np.empty(len(nodes), np.int32)
-    return order[: _sweep(nodes, areas, places, rule, alive, queue, order, FIELDS[rule.format])]
+    """The kept indices of the entries `order`, which this overwrites."""
+    if len(order) <= _FEW:
+        return order[: _suppress_runs(boxes, keys, np.array((0, len(order))), rule, order)]
+    places = np.empty(len(boxes), np.int32)
+    if not len(keys):
+        return order[: _suppress_many(boxes, order, places, rule)]
 
-
-def _suppress_by_class(boxes: Array, keys: Array, order: Array, rule: Suppression) -> Array:
+    order &= INDEX_MASK
     members, starts = group_by_label(keys, order)
-    sizes = np.diff(starts)
-    large = np.flatnonzero(sizes > _FEW)
+    sizes = starts[1:] - starts[:-1]
+    (large,) = (sizes > _FEW).nonzero()
 
-    def sift(start: int, stop: int) -> None:
-        _sift(boxes, NO_LABELS, starts[start : stop + 1], unlimited, members, FIELDS[rule.format])
+    def small_classes(start: int, stop: int) -> None:
+        _suppress_runs(boxes, NO_LABELS, starts[start : stop + 1], rule, members)
 
-    def sweep(classes: Iterator[int]) -> None:
-        for number in classes:
+    def large_classes(numbers: Iterator[int]) -> None:
+        for number in numbers:
             own = members[starts[number] : starts[number + 1]]
-            kept = _suppress_some(boxes, NO_LABELS, own, rule)
-            own[: len(kept)], own[len(kept) :] = kept, -1
+            own[_suppress_many(boxes, own, places, rule) :] = -1
 
-    unlimited, in_large = rule._replace(limit=len(order)), int(sizes[large].sum())
+    in_large = int(sizes[large].sum())
     if in_large < len(order):
-        spread(sift, 0, len(sizes), (len(order) - in_large) * _COST_PER_BOX)
-    share(sweep, large.tolist(), threads_for(in_large * _COST_PER_BOX))
-    is_kept = np.zeros(len(order) + 1, bool)  # the spare entry takes the -1s
+        spread(small_classes, 0, len(sizes), (len(order) - in_large) * _COST_PER_BOX)
+    share(large_classes, large.tolist(), threads_for(in_large * _COST_PER_BOX))
+    is_kept = np.zeros(len(boxes) + 1, bool)  # the spare entry takes the -1s
     is_kept[members] = True
     return order.compress(is_kept[order])[: rule.limit]
 
 
+def _suppress_runs(
+    boxes: Array, keys: Array, starts: Array, rule: Suppression, order: Array
+) -> int:
+    fields = FIELDS[rule.format]
+    room = np.empty((_BLOCKS, fields, LANES), compute_dtype(boxes.dtype))
+    return _strike_runs(boxes, keys, starts, rule, room, order, fields)
+
+
+def _suppress_many(boxes: Array, order: Array, places: Array, rule: Suppression) -> int:
+    nodes, areas, alive = plant(boxes, rule.format, order, places)
+    queue = np.empty(len(nodes), np.int32)
+    return _sweep(nodes, areas, places, rule, alive, queue, order, FIELDS[rule.format])
+
+
 @kernel
-def _sift(
+def _strike_runs(
     boxes: Input,
     keys: Input,
     starts: DenseInput,
     rule: Suppression,
+    shapes: DenseOutput,
     order: DenseOutput,
     fields: Static,
 ) -> int:
-    """Suppress within each run of `order` that cannot keep too many for the list.
+    """Suppress within each run of `order` that is short enough for `shapes` to hold.
 
-    The run gets its kept indices, then -1s unless it met the limit. Return the last run's count.
+    The run gets its kept indices, and then -1s. Return how many the last run kept.
     """
-    zero = zero_of(boxes)
-    kept = local_array(zero, (_BLOCKS, fields, LANES)), local_array(0, (_FEW,))
-    batch = local_array(zero, (fields, LANES))
-    test = rule.metric, cast(rule.threshold, zero), len(keys) > 0
-    count = 0
-    for run in range(len(starts) - 1):
-        start, stop = peek(starts, (run,)), peek(starts, (run + 1,))
-        if minimum(stop - start, rule.limit) > _FEW:
+    alive, labels = local_array(0, (_BLOCKS,)), local_array(0, (_FEW,))
+    threshold = cast(rule.threshold, zero_of(shapes))
+    kept = 0
+    for number in range(len(starts) - 1):
+        run = order[peek(starts, (number,)) : peek(starts, (number + 1,))]
+        if len(run) > _FEW:
             continue
-        count = 0
-        for position in range(start, stop):
-            lane = (position - start) & (LANES - 1)
-            if lane == 0:
-                rows = read_indices(order[:stop], position, LANES) * boxes.strides[0]
-                store_fields(batch, 0, reader_for(fields)(boxes, rows, rule.format))
-            index = peek(order, (position,)) & INDEX_MASK
-            label = peek(keys, (index,)) if len(keys) else 0
-            store(order, (position,), -1)
-            if admit(
-                splat_fields(batch, (0, lane), fields, LANES), label, kept, count, test, fields
-            ):
-                store(order, (start + count,), index)
-                count += 1
-                if count == rule.limit:
-                    break
-    return count
+        blocks = (len(run) + LANES - 1) // LANES
+        for block in range(blocks):
+            indices = read_indices(run, block * LANES, LANES)
+            shape = reader_for(fields)(boxes, indices * boxes.strides[0], rule.format)
+            store_fields(shapes, (block, 0, 0), shape)
+            store(alive, (block,), (1 << minimum(len(run) - block * LANES, LANES)) - 1)
+            if len(keys):
+                store(labels, (block * LANES,), gather(keys, 0, indices * keys.strides[0], 1))
+
+        kept = 0
+        for block in range(blocks):
+            while peek(alive, (block,)) and kept < rule.limit:
+                lane = lowest_bit(peek(alive, (block,)))
+                store(alive, (block,), peek(alive, (block,)) ^ 1 << lane)
+                store(run, (kept,), peek(run, (block * LANES + lane,)) & INDEX_MASK)
+                kept += 1
+                shape = splat_fields(shapes, (block, 0, lane), fields, LANES)
+                # Dead blocks are not skipped: a branch would be mispredicted too often to pay.
+                for later in range(block, blocks):
+                    rivals = living = peek(alive, (later,))
+                    if len(keys):
+                        label = peek(labels, (block * LANES + lane,))
+                        rivals &= mask_bits(load(labels, (later * LANES,), LANES) == label)
+                    others = load_fields(shapes, (later, 0, 0), fields, LANES)
+                    overlaps = overlap(others, shape, rule.metric, threshold, rivals)
+                    store(alive, (later,), living & ~(mask_bits(overlaps > threshold) & rivals))
+        for position in range(kept, len(run)):
+            store(run, (position,), -1)
+    return kept
 
 
 @kernel

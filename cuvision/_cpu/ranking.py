@@ -28,14 +28,6 @@ def rank(scores: Array) -> Array:
     return entries
 
 
-def rank_pairs(scores: Array, entries: Array) -> Array:
-    """`rank` for some of [N, C] scores, given by ``n * C + c``. Ties keep their order."""
-    for shift in (0, 32) if scores.itemsize == 8 else (32,):
-        _set_pair_keys(scores, shift, entries)
-        entries = sort_entries(entries, 32)
-    return entries
-
-
 def label_keys(labels: Array) -> Array:
     """An int64 for each label, which only equal labels share."""
     if labels.dtype.kind in "iu":
@@ -63,26 +55,18 @@ def group_by_label(keys: Array, order: Array) -> tuple[Array, Array]:
 def _set_keys(scores: Input, shift: int, entries: DenseOutput) -> None:
     for position in range(len(entries)):
         index = peek(entries, (position,)) & INDEX_MASK
-        key = _falling_key(peek(scores, (index,))) >> shift & 0xFFFF_FFFF
-        store(entries, (position,), key << INDEX_BITS | index)
-
-
-@kernel
-def _set_pair_keys(scores: Input, shift: int, entries: DenseOutput) -> None:
-    for position in range(len(entries)):
-        index = peek(entries, (position,)) & INDEX_MASK
-        key = _falling_key(peek(scores, divmod(index, scores.shape[1]))) >> shift & 0xFFFF_FFFF
+        key = falling_key(peek(scores, (index,))) >> shift & 0xFFFF_FFFF
         store(entries, (position,), key << INDEX_BITS | index)
 
 
 @kernel
 def _write_keys(labels: Input, keys: DenseOutput) -> None:
     for index in range(len(keys)):
-        store(keys, (index,), _falling_key(peek(labels, (index,))))
+        store(keys, (index,), falling_key(peek(labels, (index,))))
 
 
 @operation
-def _falling_key(typing: Any, score: Any) -> Any:
+def falling_key(typing: Any, score: Any) -> Any:
     """64 bits that, read as unsigned, rise as `score` falls. A float32 fills the upper half."""
 
     def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

@@ -104,6 +104,7 @@ for _name, _for_floats, _for_integers in (
     ("iand", "", "and_"),
     ("or_", "", "or_"),
     ("lshift", "", "shl"),
+    ("rshift", "", "ashr"),
 ):
     _define_operator(getattr(operator, _name), _instruction(_for_floats, _for_integers))
 for _name, _symbol in dict(lt="<", le="<=", gt=">", ge=">=", eq="==", ne="!=").items():
@@ -347,3 +348,8 @@ def highest_bit(typing: Any, bits: Any) -> Any:
         return builder.sub(I64(63), builder.ctlz(arguments[0], I1(1)))
 
     return types.int64(types.int64), codegen
+
+
+@operation
+def count_bits(typing: Any, bits: Any) -> Any:
+    return types.int64(types.int64), lambda context, builder, _, given: builder.ctpop(given[0])

@@ -22,7 +22,8 @@ from cuvision._cpu.tree import FAN, FAN_BITS, find_leaves, plant
 def soft_nms(
     boxes: Array, scores: Array, labels: Array | None, decay: Decay
 ) -> tuple[Array, Array]:
-    nodes, areas, alive, places = plant(boxes, decay.format)
+    places = np.empty(len(boxes), np.int32)
+    nodes, areas, alive = plant(boxes, decay.format, np.arange(len(boxes)), places)
     keys = NO_LABELS if labels is None else label_keys(labels)
     # Entry n is the best of node n, so a node's lanes are the FAN entries from ``n * FAN + 1`` on.
     entries = len(nodes) * FAN + 1

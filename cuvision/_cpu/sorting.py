@@ -20,13 +20,8 @@ _COUNTERS = 2**_WIDE_DIGIT
 
 def sort_entries(entries: Array, key_bits: int) -> Array:
     """`entries`, which this overwrites, by rising key."""
-    count = len(entries)
-    # A pass costs its counters as well as its entries, so short arrays take narrow digits.
-    digit_bits = _WIDE_DIGIT if count > 2000 else 8 if count > 40 else 4
-    passes = -(-key_bits // digit_bits)
     spare = np.empty_like(entries)
-    _sort_digits(entries, spare, digit_bits, passes)
-    return spare if passes % 2 else entries
+    return spare if _sort_kernel(entries, spare, key_bits) else entries
 
 
 @inline
@@ -37,9 +32,11 @@ def read_indices(entries: Array, start: int, lanes: int) -> Vector:
     return where(lane_numbers(lanes) < count, loaded, peek(entries, (start,))) & INDEX_MASK
 
 
-@kernel
-def _sort_digits(source: DenseOutput, target: DenseOutput, digit_bits: int, passes: int) -> None:
-    """Each pass moves the entries to the other array, in the order of one more digit."""
+def _sort(source: DenseOutput, target: DenseOutput, key_bits: int) -> bool:
+    """Each pass moves the entries to the other array. Return whether they end up in `target`."""
+    # A pass costs its counters as well as its entries, so short arrays take narrow digits.
+    digit_bits = _WIDE_DIGIT if len(source) > 2000 else 8 if len(source) > 40 else 4
+    passes = (key_bits + digit_bits - 1) // digit_bits
     places = local_array(np.int32(0), (2, _COUNTERS))
     mask = (1 << digit_bits) - 1
     for digit in range(mask + 1):
@@ -65,3 +62,7 @@ def _sort_digits(source: DenseOutput, target: DenseOutput, digit_bits: int, pass
             at = (following, entry >> shift >> digit_bits & mask)
             store(places, at, peek(places, at) + 1)
         source, target = target, source
+    return passes % 2 == 1
+
+
+_sort_kernel, sort_inline = kernel(_sort), inline(_sort)

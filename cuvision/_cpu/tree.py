@@ -36,17 +36,22 @@ _LEAST, _GREATEST = range(2)
 _WORTH_A_CURVE = 500  # boxes; below this, scanning every leaf is faster than sorting
 
 
-def plant(boxes: Array, box_format: int) -> tuple[Array, Array, Array, Array]:
-    """The nodes, the branches' areas, a bit for each lane in use, and each box's place."""
-    count, fields, real = len(boxes), FIELDS[box_format], compute_dtype(boxes.dtype)
+def plant(
+    boxes: Array, box_format: int, members: Array, places: Array
+) -> tuple[Array, Array, Array]:
+    """The nodes, the branches' areas, and a bit for each lane in use, for the boxes `members`.
+
+    `places`, an int32 for each of `boxes`, gets their places among the leaves' lanes.
+    """
+    count, fields, real = len(members), FIELDS[box_format], compute_dtype(boxes.dtype)
     is_many = count > _WORTH_A_CURVE
-    placement = curve_order(boxes, box_format, fields, FAN) if is_many else np.arange(count)
+    placement = curve_order(boxes, box_format, members, fields, FAN) if is_many else members
     leaves = -(-count // FAN)
     branches = -(-(leaves - 1) // (FAN - 1))
     nodes, areas = empty((branches + leaves, fields, FAN), real), empty((branches, 2, FAN), real)
-    alive, places = np.zeros(len(nodes), np.int32), np.empty(count, np.int32)
+    alive = np.zeros(len(nodes), np.int32)
     _fill(boxes, box_format, placement, nodes, areas, alive, places, fields)
-    return nodes, areas, alive, places
+    return nodes, areas, alive
 
 
 @kernel
