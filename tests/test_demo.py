@@ -1,4 +1,4 @@
-"""The demo finds the photograph's 24 coins, and the same ones on both backends."""
+"""The examples find the photograph's 24 coins, and the same ones on both backends."""
 
 import numpy as np
 import pytest
@@ -7,30 +7,45 @@ from PIL import Image
 from tests.support import run_python
 
 
-def run_demo(output, hide_cupy):
+def run_example(name, output, *arguments, hide_cupy=True):
     code = f"""
         import runpy, sys
         if {hide_cupy}:
             sys.modules["cupy"] = None
-        sys.argv = ["coins.py", "--output", {str(output)!r}]
-        runpy.run_path("examples/coins.py", run_name="__main__")
+        sys.path.insert(0, "examples")
+        sys.argv = {[name, "--output", *map(str, (output, *arguments))]!r}
+        runpy.run_path("examples/{name}.py", run_name="__main__")
     """
     return run_python(code), np.asarray(Image.open(output)).astype(int)
 
 
-@pytest.fixture(scope="module")
-def on_the_cpu(tmp_path_factory):
-    return run_demo(tmp_path_factory.mktemp("demo") / "cpu.png", hide_cupy=True)
+@pytest.fixture(scope="module", params=["coins", "yolo"])
+def on_the_cpu(request, tmp_path_factory):
+    return request.param, *run_example(request.param, tmp_path_factory.mktemp("demo") / "cpu.png")
 
 
 def test_on_the_cpu(on_the_cpu):
-    assert "Backend: NumPy" in on_the_cpu[0]
-    assert "Found 24 coins" in on_the_cpu[0]
+    assert "Backend: NumPy" in on_the_cpu[1]
+    assert "Found 24 " in on_the_cpu[1]
 
 
 @pytest.mark.usefixtures("cupy")
 def test_a_gpu_draws_the_same_picture(on_the_cpu, tmp_path):
-    printed, picture = run_demo(tmp_path / "gpu.png", hide_cupy=False)
+    name, _, expected = on_the_cpu
+    printed, picture = run_example(name, tmp_path / "gpu.png", hide_cupy=False)
     assert "Backend: CuPy" in printed
-    assert "Found 24 coins" in printed
-    assert np.abs(picture - on_the_cpu[1]).max() <= 1
+    assert "Found 24 " in printed
+    assert np.abs(picture - expected).max() <= 1
+
+
+def test_a_users_head_lands_in_the_original_images_pixels(tmp_path):
+    # A 1280×720 frame is halved, and lies 140 px down the network's square.
+    head = np.zeros((1, 84, 8400), np.float16)
+    head[0, :4, 77], head[0, 4 + 5, 77] = (300, 340, 200, 100), 0.9
+    np.save(tmp_path / "head.npy", head)
+    Image.new("RGB", (1280, 720)).save(tmp_path / "frame.png")
+    given = "--head", tmp_path / "head.npy", "--image", tmp_path / "frame.png"
+    _, picture = run_example("yolo", tmp_path / "out.png", *given)
+    is_drawn = picture.any(axis=2)
+    assert np.flatnonzero(is_drawn[400]).tolist() == [400, 401, 799, 800]
+    assert np.flatnonzero(is_drawn[:, 700]).tolist() == [300, 301, 499, 500]

@@ -51,6 +51,13 @@ def test_docstring_examples(name):
     assert (failed, attempted > 0) == (0, True)
 
 
+def test_the_conventions_guides_examples():
+    failed, attempted = doctest.testfile(
+        str(ROOT / "docs" / "conventions.md"), False, encoding="utf-8"
+    )
+    assert (failed, attempted > 0) == (0, True)
+
+
 def test_the_readmes_example():
     (example,) = re.findall(
         r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL
