@@ -79,7 +79,7 @@ def main() -> None:
     parser.add_argument("--names", nargs="+", default=[], help="of the classes")
     parser.add_argument("--side", type=int, default=640, help="of the network's input")
     parser.add_argument("--threshold", type=float, default=0.25, help="on the scores")
-    parser.add_argument("--iou", type=float, default=0.45, help="the threshold on overlaps")
+    parser.add_argument("--iou", type=float, default=0.3, help="the threshold on overlaps")
     parser.add_argument("--output", type=Path, default=Path("yolo.png"), help="the picture to save")
     options = parser.parse_args()
     if bool(options.head) != bool(options.image):
