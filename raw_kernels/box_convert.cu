@@ -21,7 +21,8 @@ INLINE void convert_rotated(const box_t* box, const BoxLayout& layout, int targe
     const bool is_mirrored = along.x * across.y < along.y * across.x;
     if (is_mirrored) origin = read_point(box, layout, 6), across = across * -1;
     size = {sqrt(along.x * along.x + along.y * along.y), sqrt(across.x * across.x + across.y * across.y)};
-    angle = atan2(0 - along.y, along.x) * real(180 / PI);
+    // With no width, the other edge gives the direction.
+    angle = atan2(size.x > 0 ? 0 - along.y : across.x, size.x > 0 ? along.x : across.y) * real(180 / PI);
   } else {
     angle = widen(box[4 * layout.column_step]);
     const Turn<real> turn = cos_sin(within_a_turn(angle));

@@ -74,8 +74,13 @@ pairwise(const box_t* __restrict__ first, BoxLayout first_layout, const box_t* _
 // A thread owns one pair.
 extern "C" __global__ void __launch_bounds__(THREADS)
 paired(const box_t* __restrict__ first, BoxLayout first_layout, const box_t* __restrict__ second,
-       BoxLayout second_layout, int metric, int64 count, int64 out_step, real* __restrict__ out) {
-  for (int64 pair = int64(blockIdx.x) * THREADS + threadIdx.x; pair < count; pair += int64(gridDim.x) * THREADS)
-    out[pair * out_step] = overlap(read_shape(first + pair * first_layout.box_step, first_layout),
-                                   read_shape(second + pair * second_layout.box_step, second_layout), metric);
+       BoxLayout second_layout, int metric, int64 start, int64 count, int64 per_image, int64 image_step, int64 pair_step,
+       real* __restrict__ out) {
+  const int64 pair = start + int64(blockIdx.x) * THREADS + threadIdx.x;
+  if (pair >= count) return;
+  const int64 image = pair / per_image, place = pair - image * per_image;
+  const auto read = [&](const box_t* boxes, const BoxLayout& layout) {
+    return read_shape(boxes + image * layout.image_step + place * layout.box_step, layout);
+  };
+  out[image * image_step + place * pair_step] = overlap(read(first, first_layout), read(second, second_layout), metric);
 }

@@ -6,12 +6,13 @@
 #include "shapes.cuh"
 
 constexpr int WORDS = THREADS / 32;
+constexpr int FIRST_PURGE = 4;  // the batch before which the list is first purged
 
 struct Job {
   int64 box_class_step;  // 0 where the classes share a box
   int64 score_image_step, score_box_step, score_class_step;
   int64 capacity;
-  int classes, metric, limit, top_k, per_class, by_label;
+  int classes, metric, limit, enough, top_k, per_class, by_label;
 };
 
 // Rotated float64 boxes would take the block past 48 KB of shared memory.
@@ -53,7 +54,7 @@ INLINE int settle(const uint32 (&rivals)[WORDS], const uint32 (&peers)[WORDS], i
 struct Image {
   const box_t* boxes;
   const score_t* scores;
-  const Candidate* list;
+  Candidate* list;
   box_t* out_boxes;
   score_t* out_scores;
   int64 *labels, *indices, *count;
@@ -65,41 +66,81 @@ struct Image {
   }
 };
 
+// The boxes that a block's threads are comparing their own with.
+struct Rivals {
+  Shape shapes[RIVALS];
+  int labels[RIVALS];
+};
+
+// A thread's candidate.
+struct Contender {
+  Shape shape;
+  int label, metric, by_label;
+  real threshold;
+
+  INLINE Contender(const Image& image, uint32 pair, real threshold)
+      : shape(read_shape(image.box_of(pair), image.layout)), label(pair % image.job.classes), metric(image.job.metric),
+        by_label(image.job.by_label), threshold(threshold) {}
+
+  INLINE bool is_beaten_by(const Rivals& held, int rival) const {
+    return (!by_label || held.labels[rival] == label) && overlaps_above(held.shapes[rival], shape, metric, threshold);
+  }
+
+  // How many more its class may keep, or 0 if a kept box beats it. All the block's threads call this.
+  INLINE int room_beside_kept(const Image& image, int kept, bool exists, Rivals& held) const {
+    int room = exists ? image.job.per_class : 0;
+#pragma unroll 1
+    for (uint32 first = 0; first < uint32(kept); first += RIVALS) {
+      const int count = at_most<int>(kept - first, RIVALS);
+      if (int(threadIdx.x) < count) {
+        const uint32 rival = uint32(image.indices[first + threadIdx.x]);
+        held.shapes[threadIdx.x] = read_shape(image.box_of(rival), image.layout);
+        held.labels[threadIdx.x] = rival % image.job.classes;
+      }
+      __syncthreads();
+#pragma unroll 1
+      for (int rival = 0; room > 0 && rival < count; ++rival)
+        room = is_beaten_by(held, rival) ? 0 : room - (held.labels[rival] == label);
+      __syncthreads();
+    }
+    return room;
+  }
+};
+
+// Leaves in the list only the candidates from `low` on that could still be kept, and counts them.
+// Taking a batch reads the whole list, so without this an image that never fills would be quadratic.
+INLINE int purge(const Image& image, int length, Candidate low, int kept, real threshold, Rivals& held) {
+  __shared__ int survivors;
+  if (threadIdx.x == 0) survivors = 0;
+#pragma unroll 1
+  for (uint32 first = 0; first < uint32(length); first += THREADS) {
+    const uint32 place = first + threadIdx.x;
+    const Candidate candidate = image.list[at_most<uint32>(place, length - 1)];
+    __syncthreads();  // all have read before any writes, which is never past these places
+    const bool exists = place < uint32(length) && !(candidate < low);
+    if (Contender(image, uint32(candidate.pair), threshold).room_beside_kept(image, kept, exists, held) > 0)
+      image.list[atomicAdd(&survivors, 1)] = candidate;
+  }
+  __syncthreads();
+  return survivors;
+}
+
 // Settles `members` candidates, one to a thread, and returns how many are kept by then.
-INLINE int run_round(const Image& image, const Candidate* candidates, int members, int kept, real threshold) {
-  __shared__ Shape rival_shapes[RIVALS];
-  __shared__ int rival_labels[RIVALS];
+INLINE int run_round(const Image& image, const Candidate* candidates, int members, int kept, real threshold,
+                     Rivals& held) {
   const Job& job = image.job;
   const int thread = threadIdx.x;
   const uint32 pair = uint32(candidates[at_most(thread, members - 1)].pair);
-  const int label = pair % job.classes, metric = job.metric, by_label = job.by_label;
-  const Shape shape = read_shape(image.box_of(pair), image.layout);
-  const auto is_beaten_by = [&](int rival) {
-    return (!by_label || rival_labels[rival] == label) && overlaps_above(rival_shapes[rival], shape, metric, threshold);
-  };
-
-  int room = thread < members ? job.per_class : 0;  // in its class; 0 once it is beaten
-  for (uint32 first = 0; first < uint32(kept); first += RIVALS) {
-    const int held = at_most<int>(kept - first, RIVALS);
-    if (thread < held) {
-      const uint32 rival = uint32(image.indices[first + thread]);
-      rival_shapes[thread] = read_shape(image.box_of(rival), image.layout);
-      rival_labels[thread] = rival % job.classes;
-    }
-    __syncthreads();
-#pragma unroll 1
-    for (int rival = 0; room > 0 && rival < held; ++rival)
-      room = is_beaten_by(rival) ? 0 : room - (rival_labels[rival] == label);
-    __syncthreads();
-  }
+  const Contender own(image, pair, threshold);
+  const int room = own.room_beside_kept(image, kept, thread < members, held);
 
   // Only the candidates that are still open can matter to each other.
   uint32 rivals[WORDS] = {}, peers[WORDS] = {};
 #pragma unroll 1
   for (int first = 0; first < members; first += RIVALS) {
     if (thread >= first && thread < first + RIVALS) {
-      rival_shapes[thread - first] = shape;
-      rival_labels[thread - first] = room > 0 ? label : -1;
+      held.shapes[thread - first] = own.shape;
+      held.labels[thread - first] = room > 0 ? own.label : -1;
     }
     __syncthreads();
     const int end = room > 0 ? at_most(thread, first + RIVALS) : 0;
@@ -108,13 +149,13 @@ INLINE int run_round(const Image& image, const Candidate* candidates, int member
       uint32 beats = 0, shares = 0;
 #pragma unroll 1
       for (int bit = 0, rival = 32 * word - first; bit < at_most(end - 32 * word, 32); ++bit, ++rival) {
-        if (rival_labels[rival] < 0) continue;
-        beats |= uint32(is_beaten_by(rival)) << bit;
-        shares |= uint32(rival_labels[rival] == label) << bit;
+        if (held.labels[rival] < 0) continue;
+        beats |= uint32(own.is_beaten_by(held, rival)) << bit;
+        shares |= uint32(held.labels[rival] == own.label) << bit;
       }
 #pragma unroll
-      for (int own = 0; own < WORDS; ++own)  // by constant indices, to stay in registers
-        rivals[own] = own == word ? beats : rivals[own], peers[own] = own == word ? shares : peers[own];
+      for (int at = 0; at < WORDS; ++at)  // by constant indices, to stay in registers
+        rivals[at] = at == word ? beats : rivals[at], peers[at] = at == word ? shares : peers[at];
     }
     __syncthreads();
   }
@@ -145,27 +186,31 @@ INLINE void write_results(const Image& image, int kept) {
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-multiclass_nms(const box_t* boxes, BoxLayout layout, const score_t* scores, const rank_key* lists, const int* lengths,
+multiclass_nms(const box_t* boxes, BoxLayout layout, const score_t* scores, rank_key* lists, const int* lengths,
                Job job, real threshold, box_t* out_boxes, score_t* out_scores, int64* labels, int64* indices,
                int64* counts) {
   __shared__ Selector selector;
+  __shared__ Rivals held;
   __shared__ Image image;  // as parameters, all this would be held in AMD's few scalar registers
   if (threadIdx.x == 0) {
     const int64 number = blockIdx.x, slot = number * job.limit;
     image = {boxes + number * layout.image_step, scores + number * job.score_image_step,
-             reinterpret_cast<const Candidate*>(lists) + number * job.capacity,
+             reinterpret_cast<Candidate*>(lists) + number * job.capacity,
              out_boxes + slot * WIDTH, out_scores + slot, labels + slot, indices + slot, counts + number, layout, job};
   }
   __syncthreads();
 
-  const int length = lengths[blockIdx.x], wanted = at_most(length, job.top_k);
+  int length = lengths[blockIdx.x], left = length, allowed = job.top_k, kept = 0;
+  const bool may_purge = allowed >= length;  // beaten candidates count towards a top_k
   Candidate low = {0, 0};
-  int kept = 0;
-  for (int visited = 0; visited < wanted && kept < job.limit;) {
-    const int count = at_most(take_batch(image.list, length, length - visited, low, selector), wanted - visited);
-    visited += count;
-    for (int start = 0; start < count && kept < job.limit; start += THREADS)
-      kept = run_round(image, selector.batch + start, at_most(count - start, THREADS), kept, threshold);
+  for (int batches = 1; left > 0 && allowed > 0 && kept < job.enough; ++batches) {
+    // Ever more rarely, so that it never costs much more than the batches have.
+    if (may_purge && batches >= FIRST_PURGE && !(batches & (batches - 1)))
+      left = length = purge(image, length, low, kept, threshold, held);
+    const int count = at_most(take_batch(image.list, length, left, low, selector), allowed);
+    left -= count, allowed -= count;
+    for (int start = 0; start < count && kept < job.enough; start += THREADS)
+      kept = run_round(image, selector.batch + start, at_most(count - start, THREADS), kept, threshold, held);
   }
   write_results(image, kept);
 }

@@ -86,8 +86,8 @@ find_overlaps(const box_t* __restrict__ boxes, BoxLayout layout, const int64* __
 // that stays overlaps it. All vote at once until no vote changes, which takes as many steps as the
 // longest chain of overlaps: a handful on real scenes, and never more than the round has candidates.
 extern "C" __global__ void __launch_bounds__(ROUND)
-settle(int64* __restrict__ order, Chunk chunk, const uint32* __restrict__ overlaps, uint32* __restrict__ struck,
-       int* __restrict__ kept_count) {
+settle(int64* order, Chunk chunk, const uint32* __restrict__ overlaps, uint32* __restrict__ struck,
+       int* kept_count) {
   constexpr int WORDS = ROUND / 32;
   __shared__ uint32 staying[CHUNK / 32];
 

@@ -79,5 +79,7 @@ INLINE real shared_area(const Quad& small, const Quad& large) {
     total += under_wedge(from, to.x, slope, waist, side.y);
     total -= under_wedge({1 - from.x, from.y}, 1 - to.x, -slope, 1 - waist, side.y);
   }
-  return fabs(total) * small.area * 2;
+  // The diagonals of a sliver that is all rounding noise make no frame.
+  const real noise = (fabs(along.x * across.y) + fabs(along.y * across.x)) * epsilon<real>() * 8;
+  return small.area > noise ? fabs(total) * small.area * 2 : 0;
 }

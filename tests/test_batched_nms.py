@@ -43,7 +43,7 @@ def test_enough_small_and_large_classes_for_threads():
     assert batched_nms(boxes, scores, labels, 0.5).tolist() == expected
 
 
-@pytest.mark.parametrize("dtype", [*FLOATS, np.int8, np.uint16, np.int32, np.uint64], ids=str)
+@pytest.mark.parametrize("dtype", [*FLOATS, bool, np.int8, np.uint16, np.int32, np.uint64], ids=str)
 def test_label_dtypes(backend, dtype):
     for count in (100, 1100):
         check(backend, scene(count), noise(count), labels_for(count, 7, dtype))
@@ -128,6 +128,7 @@ def test_drawn_tables(backend, rows, threshold, metric):
         ({"idxs": np.arange(5)}, ValueError, r"idxs must be \[6\], .* got \(5,\); filter it as"),
         ({"idxs": noise(6, 1)}, ValueError, r"idxs must be \[6\].*pass idxs.reshape\(-1\)"),
         ({"idxs": ["cat"] * 6}, TypeError, "idxs must hold integers or floats"),
+        ({"scores": noise(6) > 0}, TypeError, "scores must hold integers or floats, got bool"),
         ({"idxs": None}, TypeError, "idxs must be an array"),
         ({"boxes": noise(2, 6, 4)}, ValueError, r"boxes must be \[N, 4\].*one image at a time"),
         ({"max_detections": -1}, ValueError, "max_detections must be at least 0, got -1"),

@@ -35,6 +35,12 @@ def test_positive_angles_turn_counter_clockwise_on_screen(backend):
     np.testing.assert_allclose(corners, [1, 2, 3.5981, 0.5, 5.5981, 3.9641, 3, 5.4641], atol=1e-4)
 
 
+def test_a_box_with_no_width_keeps_its_direction(backend):
+    corners = in_format([[5, 5, 0, 4, 30]], "xyxyxyxy")
+    result = backend.call(box_convert, corners, "xyxyxyxy", "cxcywhr")
+    np.testing.assert_allclose(result, [[5, 5, 0, 4, 30]])
+
+
 def test_angles_of_many_turns(backend):
     boxes = np.float32([[0, 0, 4, 2, 30 + 360 * turns] for turns in (0, -1, 7, 20_000)])
     corners = backend.call(box_convert, boxes, "cxcywhr", "xyxyxyxy")

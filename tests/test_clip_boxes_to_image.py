@@ -30,6 +30,7 @@ def test_right_values(backend):
     np.testing.assert_equal(clip([np.nan, -np.inf, np.inf, 9], "f4", (0.5, 3)), [np.nan, 0, 3, 0.5])
     assert clip([0, 9, 255, 255], "u1", (1000, 200)) == [0, 9, 200, 255]
     assert clip([2**24 + 1, 0, 2**40, 0], "i8", (1, 2**30 + 1)) == [2**24 + 1, 0, 2**30 + 1, 0]
+    assert clip([0, 0, 20, 20], "i8", (10.5, np.inf)) == [0, 0, 20, 10.5]
     assert clip([], "f4", (1, 1)) == []
     with autocast():
         assert clip([0, 0, 5000, 0], "f2", (1, 4003)) == [0, 0, 4003, 0]
@@ -41,8 +42,8 @@ def test_right_values(backend):
         ({"boxes": noise(3, 5)}, ValueError, r"boxes must be \[..., 4\], got \(3, 5\)"),
         ({"size": (4, 5, 3)}, ValueError, r"size must be \(height, width\).*shape\[:2\]"),
         ({"size": 640}, TypeError, r"size must be \(height, width\), got 640"),
-        ({"size": (-1, 5)}, ValueError, "size must be finite and at least 0"),
-        ({"size": (5, np.nan)}, ValueError, "size must be finite and at least 0"),
+        ({"size": (-1, 5)}, ValueError, "size must be at least 0"),
+        ({"size": (5, np.nan)}, ValueError, "size must be at least 0"),
         ({"size": (5, "5")}, TypeError, r"size\[1\] must be a number"),
     ],
 )

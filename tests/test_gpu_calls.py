@@ -129,6 +129,37 @@ def test_counts(gpu, name, launches, syncs, workspace):
 
 
 @pytest.mark.emulator
+def test_paired_boxes_with_a_batch_axis_take_one_launch(gpu):
+    boxes = gpu.put(scene(60).reshape(6, 10, 4))
+    with control.counting() as counts:
+        cuvision.box_iou(boxes, boxes[:, :1], paired=True)
+    assert counts.launches == 1
+
+
+def test_unpad_reads_the_counts_on_their_own_device(gpu, second_device):
+    waited = []
+
+    class Stream(gpu.xp.cuda.Stream):
+        def synchronize(self):
+            waited.append(self.device_id)
+            super().synchronize()
+
+    with second_device:
+        stream = Stream()
+        stream.use()
+    try:
+        with second_device:
+            arrays = gpu.put(list(head(1, 9, 2)))
+        found = cuvision.multiclass_nms(*arrays, 0.5, score_threshold=0)
+        waited.clear()
+        found.unpad()
+    finally:
+        with second_device:
+            gpu.xp.cuda.Stream.null.use()
+    assert waited == [1]
+
+
+@pytest.mark.emulator
 def test_remove_small_boxes_syncs_once(gpu):
     boxes = gpu.put(scene(3000))
     with control.counting() as counts:

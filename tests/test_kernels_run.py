@@ -246,3 +246,13 @@ def test_more_blocks_than_one_launch_takes(gpu, monkeypatch):
         for schedule in schedules():
             with schedule:
                 assert_same(gpu.call(op, *arguments), op(*arguments))
+
+
+def test_purging_under_every_schedule(gpu):
+    boxes, scores = head(1, 1200, 4, dtypes=("f4", "f8"))
+    boxes[0, :-200], scores[0, -200:] = boxes[0, 0], scores[0, -200:] - 1
+    options = {"score_threshold": None, "max_per_class": 20}
+    expected = multiclass_nms(boxes, scores, 0.5, **options)
+    for schedule in schedules():
+        with schedule:
+            assert_same(gpu.call(cuvision.multiclass_nms, boxes, scores, 0.5, **options), expected)

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.scenes import clustered_boxes
-from cuvision import autocast, multiclass_nms
+from cuvision import autocast, multiclass_nms, nms
 from tests.reference import multiclass_nms as reference
 from tests.reference import onnx_runtime
 from tests.scenes import ALIGNED, ROTATED, any_scene, scene
@@ -57,6 +57,12 @@ def test_dtypes(backend, dtypes, layout, multi_label):
 def test_integer_scores(backend, dtype):
     boxes, scores = head(2, 70, 3)
     check(backend, boxes, (scores * 255).astype(dtype), score_threshold=128)
+
+
+def test_wide_integers_are_measured_as_in_nms_and_come_back_exact(backend):
+    boxes = np.int64([[[0, 0, 3883, 8590], [0, 0, 3883, 6013], [2**40 + 1, 0, 2**41, 9]]])
+    result = check(backend, boxes, np.int64([[[2**63 - 1], [5], [3]]]), 0.7, 0)
+    assert result.indices[0, :3].tolist() == [*nms(boxes[0], [9, 5, 3], 0.7), -1]
 
 
 def test_autocast_gives_float32(backend):
@@ -173,6 +179,12 @@ def test_views(backend, view, multi_label):
 @LABELLINGS
 def test_short_axes(backend, shape, limit, multi_label):
     check(backend, *head(*shape), max_detections=limit, multi_label=multi_label)
+
+
+def test_a_hard_image_among_easy_ones(backend):
+    boxes, scores = head(3, 1500, 7)
+    boxes[1, :-3], scores[1, -3:] = boxes[1, 0], scores[1, -3:] - 1
+    assert check(backend, boxes, scores, 0.9, None).counts.tolist() == [100, 28, 100]
 
 
 def test_a_batch_large_enough_for_threads(backend):

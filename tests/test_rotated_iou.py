@@ -169,6 +169,15 @@ def test_improper_boxes_overlap_nothing(backend, fmt, metric):
     np.testing.assert_array_equal(backend.call(box_iou, boxes, boxes, fmt, metric=metric), expected)
 
 
+@pytest.mark.parametrize("real", REALS)
+def test_corners_on_a_line_but_for_rounding_overlap_no_other_such(backend, real):
+    random = np.random.default_rng(0)
+    starts, steps = random.integers(-30, 30, (2, 300, 1, 2)) / 10
+    slivers = (starts + steps * np.array([[0], [1], [3], [3]])).reshape(-1, 8).astype(real)
+    is_parallel = steps[:, 0, :1] * steps[:, 0, 1] == steps[:, 0, 1:] * steps[:, 0, 0]
+    assert backend.call(box_iou, slivers, slivers, "xyxyxyxy")[~is_parallel].max() < 1e-3
+
+
 _WHOLE = st.integers(-3, 3)
 _BOX = st.tuples(_WHOLE, _WHOLE, st.integers(0, 6), st.integers(0, 6), st.sampled_from(ANGLES))
 

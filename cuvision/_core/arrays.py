@@ -120,7 +120,7 @@ def converted(array: Array, dtype: DType) -> Array:
     """`array` in `dtype`. Values beyond its range become infinite quietly."""
     if array.dtype == dtype:
         return array
-    with device_of(array), np.errstate(over="ignore", invalid="ignore"):
+    with device_of(array), np.errstate(all="ignore"):
         if 0 not in array.strides or array.size == 0:
             return array.astype(dtype)
         distinct = array[tuple(slice(None if stride else 1) for stride in array.strides)]

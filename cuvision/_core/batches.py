@@ -8,6 +8,11 @@ from cuvision._core.arrays import module_of
 from cuvision._core.dtypes import Array
 
 
+def broadcast_to(array: Array, shape: tuple[int, ...]) -> Array:
+    """An array of that shape already is left as it is, and so stays writable."""
+    return array if array.shape == shape else module_of(array).broadcast_to(array, shape)
+
+
 def batch_views(batch: tuple[int, ...], *arrays: tuple[Array, int]) -> Iterator[list[Array]]:
     """Views with one batch axis that together cover `batch`. Nothing is copied.
 
@@ -16,10 +21,7 @@ def batch_views(batch: tuple[int, ...], *arrays: tuple[Array, int]) -> Iterator[
     if not batch:
         yield [array[None] for array, _ in arrays]
         return
-    views = []
-    for array, rank in arrays:
-        shape = (*batch, *array.shape[array.ndim - rank :])
-        views.append(array if array.shape == shape else module_of(array).broadcast_to(array, shape))
+    views = [broadcast_to(array, (*batch, *array.shape[-rank:])) for array, rank in arrays]
     if len(batch) == 1 or all(_merges(view, len(batch)) for view in views):
         yield [view.reshape(math.prod(batch), *view.shape[len(batch) :]) for view in views]
         return

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from cuvision._core.arrays import device_of
 from cuvision._core.dtypes import Array
 from cuvision._core.interchange import from_dlpack
 
@@ -48,8 +49,11 @@ class Detections:
         if len(self.labels.shape) != 2:
             raise ValueError("Detections.unpad: this is one image's record, which has no padding")
         padded = (self.boxes, self.scores, self.labels, self.indices)
+        counts = from_dlpack(self.counts)
+        with device_of(counts):  # CuPy copies on the current device's stream
+            lengths = counts.tolist()
         records = []
-        for image, count in enumerate(from_dlpack(self.counts).tolist()):
+        for image, count in enumerate(lengths):
             boxes, scores, labels, indices = (field[image, :count] for field in padded)
             records.append(Detections(boxes, scores, labels, indices, self.counts[image, ...]))
         return records

@@ -14,6 +14,8 @@ _MOST_WORK = 100_000  # steps in NumPy's search for a shared element, which may 
 def take_output(op: str, out: Any, shape: tuple[int, ...], dtype: DType, **inputs: Array) -> Array:
     """A view of `out`, if a result of this shape and type can be written to it."""
     view = view_array(op, "out", out)
+    if hasattr(out, "is_neg") and out.is_neg():  # which torch exports as a copy
+        raise ValueError(f"{op}: out must not be a lazily negated view; pass a fresh tensor")
     if view.shape != shape:
         raise ValueError(f"{op}: out must have the result's shape, {shape}, got {view.shape}")
     if view.dtype != dtype:

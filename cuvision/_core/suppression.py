@@ -33,17 +33,20 @@ class Selection(NamedTuple):
     least_score: float  # NaN if no score will do
     top_k: int
     per_class: int
+    enough: int  # detections, at which no more can be kept
     multi_label: bool
     class_agnostic: bool
 
 
 def take_scored_boxes(op: str, fmt: str, **arguments: Any) -> list[Array]:
     """`boxes` as floats, then the other arguments, each of which has an entry for each box."""
-    arrays = take_arrays(op, **arguments)
+    arrays = take_arrays(op, "fiub" if "idxs" in arguments else "fiu", **arguments)
     check_choice(op, "fmt", fmt, FORMATS)
     boxes = check_boxes(op, "boxes", arrays[0], fmt, "N")
     expected = boxes.shape[:1]
     for name, array in zip(arguments, arrays, strict=True):
+        if array.dtype.kind == "b" and name != "idxs":
+            raise TypeError(f"{op}: {name} must hold integers or floats, got bool")
         if array.shape != expected and name != "boxes":
             remedy = f"; pass {name}.reshape(-1)" if array.size == len(boxes) else ""
             raise ValueError(

@@ -62,7 +62,12 @@ def _convert_rotated(
             )
             width = square_root(along[0] * along[0] + along[1] * along[1])
             height = square_root(across[0] * across[0] + across[1] * across[1])
-            angle = arctan2(0 - along[1], along[0]) * (180 / math.pi)
+            # With no width, the other edge gives the direction.
+            rise, run = (
+                where(width > 0, 0 - along[1], across[0]),
+                where(width > 0, along[0], across[1]),
+            )
+            angle = arctan2(rise, run) * (180 / math.pi)
         else:
             angle = gather(boxes, 4 * boxes.strides[1], rows, 1)
             cos, sin = cos_sin(within_a_turn(angle), 0)

@@ -45,12 +45,14 @@ _EVERY_LANE = -1
 
 
 def box_iou(first: Array, second: Array, out: Array, comparison: Comparison) -> None:
-    """Fill `out`: [B, N, M] from [B, N, K] and [B, M, K], or [N] from two [N, K]."""
+    """From [B, N, K] and [B, M, K], fill `out`: [B, N, M], or [B, N] for paired boxes."""
     fields = FIELDS[comparison.format]
     cost = out.size * (0.5 if fields == BOX_FIELDS else 4)
-    if out.ndim == 1:
+    if out.ndim == 2:
+        if len(out) > out.shape[1]:  # the longer axis takes the lanes
+            first, second, out = first.swapaxes(0, 1), second.swapaxes(0, 1), out.T
         work = functools.partial(_paired, first, second, comparison, out, fields)
-        spread(work, 0, len(out), 10 * cost)
+        spread(work, 0, out.shape[1], 10 * cost)
         return
     batch, rows, columns = out.shape
     # Where a row is too short to fill a vector, the other set's boxes take the lanes.
@@ -86,12 +88,15 @@ def _paired(
     start: int,
     stop: int,
 ) -> None:
-    for index in range(start, stop, LANES):
-        indices = minimum(lane_numbers(LANES) + index, stop - 1)
-        ones = reader_for(fields)(first, indices * first.strides[0], comparison.format)
-        others = reader_for(fields)(second, indices * second.strides[0], comparison.format)
-        overlaps = overlap(ones, others, comparison.metric, zero_of(out), _EVERY_LANE)
-        _write_run(out, index * out.strides[0], stop - index, overlaps)
+    for image in range(len(out)):
+        for index in range(start, stop, LANES):
+            indices = minimum(lane_numbers(LANES) + index, stop - 1)
+            ones = reader_for(fields)(first[image], indices * first.strides[1], comparison.format)
+            others = reader_for(fields)(
+                second[image], indices * second.strides[1], comparison.format
+            )
+            overlaps = overlap(ones, others, comparison.metric, zero_of(out), _EVERY_LANE)
+            _write_run(out, image * out.strides[0] + index * out.strides[1], stop - index, overlaps)
 
 
 @inline

@@ -43,8 +43,8 @@ def multiclass_nms(
         np.empty(shape, INDEX),
         np.empty(batch, INDEX),
     )
-    blocks = -(-min(rule.limit, count * classes) // LANES)
-    first_try = max(_FIRST_TRY, 8 * rule.limit) if selection.multi_label else count
+    blocks = -(-min(selection.enough, count * classes) // LANES)
+    first_try = max(_FIRST_TRY, 8 * selection.enough) if selection.multi_label else count
 
     def detect(start: int, stop: int) -> None:
         kept = np.empty((blocks, fields, LANES), compute_dtype(boxes.dtype))
@@ -52,11 +52,13 @@ def multiclass_nms(
         while start < stop:
             room = room_for(wanted, count, classes, selection.multi_label)
             integers = np.empty(blocks * LANES + classes + 2 * room, INDEX)
+            # A hard image is tried again on its own, so that it slows no other.
+            end = stop if wanted == first_try else start + 1
             start = _detect(
-                boxes, scores, rule, selection, min(wanted, selection.top_k), start, stop,
+                boxes, scores, rule, selection, min(wanted, selection.top_k), start, end,
                 kept, integers, *results, fields,
             )  # fmt: skip
-            wanted *= 8
+            wanted = first_try if start == end else 8 * wanted
 
     spread(detect, 0, batch, scores.size * _COST_PER_SCORE + batch * _COST_PER_IMAGE)
     return list(results)
@@ -124,9 +126,13 @@ def _detect(
             store(out_labels, (image, count), label)
             store(out_indices, (image, count), index)
             count += 1
-            if count == rule.limit:
+            if count == selection.enough:
                 break
-        if count < rule.limit and len(order) == wanted < selection.top_k and selection.multi_label:
+        if (
+            count < selection.enough
+            and len(order) == wanted < selection.top_k
+            and selection.multi_label
+        ):
             return image
 
         store(out_counts, (image,), count)

@@ -6,6 +6,7 @@ import numpy as np
 
 from cuvision._core.dtypes import Array
 from cuvision._cpu.boxes import Shape, read_four
+from cuvision._cpu.functions import epsilon
 from cuvision._cpu.jit import inline
 from cuvision._cpu.simd import Vector, cast, fma, magnitude, maximum, minimum, where, where_each
 
@@ -66,7 +67,9 @@ def shared_by_quads(small: Shape, large: Shape) -> Vector:
             total += _under_wedge((start_x, x), start_y, slope, waist, top)
             total = total - _under_wedge((1 - start_x, 1 - x), start_y, 0 - slope, 1 - waist, top)
         start_x, start_y = x, y
-    return magnitude(total) * small[4] * 2
+    # The diagonals of a sliver that is all rounding noise make no frame.
+    noise = (magnitude(first[0] * second[1]) + magnitude(first[1] * second[0])) * epsilon(scale) * 8
+    return where(small[4] > noise, magnitude(total) * small[4] * 2, 0)
 
 
 @inline

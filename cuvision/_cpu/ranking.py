@@ -30,7 +30,7 @@ def rank(scores: Array) -> Array:
 
 def label_keys(labels: Array) -> Array:
     """An int64 for each label, which only equal labels share."""
-    if labels.dtype.kind in "iu":
+    if labels.dtype.kind in "iub":
         return labels.astype(INDEX, copy=False)
     keys = np.empty(len(labels), INDEX)
     _write_keys(converted(labels, ranking_dtype(labels.dtype)), keys)

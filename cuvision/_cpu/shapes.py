@@ -62,6 +62,8 @@ def overlap(first: Shape, second: Shape, metric: int, threshold: Any, wanted: in
         shared = shared_by_quads(small, large)
     # Within rounding of none or all of the smaller box is none or all of it.
     area, noise = small[4], small[4] * epsilon(most) * 4
-    shared = where(precedes(small[4:], large[4:]) & (shared < area - noise), shared, area)
+    shared = where(
+        precedes(small[4:], large[4:]), where(shared >= area - noise, area, shared), area
+    )
     ratio = shared / area if metric == IOS else shared / (large[4] + (area - shared))
     return where(is_near & (shared > noise), ratio, 0)

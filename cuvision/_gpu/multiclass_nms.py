@@ -38,6 +38,7 @@ class Job(NamedTuple):
     classes: int
     metric: int
     limit: int
+    enough: int
     top_k: int
     per_class: int
     by_label: bool
@@ -53,7 +54,7 @@ def multiclass_nms(
         lists, lengths = _find_candidates(scores, selection)
         job = Job(
             steps_of(boxes)[2], image_step, box_step, class_step, lists.shape[1], classes,
-            rule.metric, rule.limit, selection.top_k, selection.per_class,
+            rule.metric, rule.limit, selection.enough, selection.top_k, selection.per_class,
             not selection.class_agnostic,
         )  # fmt: skip
         shape = (batch, rule.limit)

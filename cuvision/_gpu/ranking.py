@@ -35,7 +35,7 @@ def rank(scores: Array) -> Array:
 
 def label_keys(labels: Array) -> Array:
     """A contiguous int64 for each label, which only equal labels share."""
-    if labels.dtype.kind in "iu":
+    if labels.dtype.kind in "iub":
         return labels.astype(INDEX, order="C", copy=False)
     keys = cupy.empty(len(labels), INDEX)
     launch = load_kernel("ranking", "write_label_keys", **score_options(labels.dtype))

@@ -32,7 +32,7 @@ def box_convert(boxes: Array, in_fmt: str, out_fmt: str) -> Array:
     -------
     array
         In the dtype of `boxes`. Integers become float32, except between xyxy and xywh, where they
-        saturate at their type's limits.
+        are computed in int64 and saturate at a narrower type's limits.
 
     Notes
     -----

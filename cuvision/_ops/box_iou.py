@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from cuvision._core.arrays import backend_for, converted, empty_beside, take_arrays
-from cuvision._core.batches import batch_views
+from cuvision._core.batches import batch_views, broadcast_to
 from cuvision._core.boxes import (
     COMPLETE,
     DISTANCE,
@@ -149,9 +149,13 @@ def _compare(
     if math.prod(shape):
         if first.dtype != second.dtype or not is_float(first.dtype):
             first, second = converted(first, real), converted(second, real)
-        run = backend_for(first, "box_iou")
-        for views in batch_views(batch, (first, rank), (second, rank), (result, 2 * rank - 2)):
-            run(*views, comparison)
+        if paired:  # from here on the boxes' axis is no batch axis
+            first, second = (
+                broadcast_to(boxes, (*shape, boxes.shape[-1])) for boxes in (first, second)
+            )
+            batch = shape[:-1]
+        for views in batch_views(batch, (first, 2), (second, 2), (result, rank)):
+            backend_for(first, "box_iou")(*views, comparison)
     return to_framework(result, boxes1) if out is None else out
 
 

@@ -1,12 +1,13 @@
 """Clipping boxes to an image."""
 
+import math
 from typing import Any
 
 from cuvision._core.arrays import backend_for, converted, take_arrays
 from cuvision._core.boxes import check_boxes
 from cuvision._core.casting import geometry_dtype
-from cuvision._core.checks import check_number
-from cuvision._core.dtypes import Array, exact_float_dtype
+from cuvision._core.checks import check_number, check_threshold
+from cuvision._core.dtypes import FLOAT32, Array, compute_dtype, exact_float_dtype
 from cuvision._core.interchange import to_framework
 
 _OP = "clip_boxes_to_image"
@@ -23,7 +24,8 @@ def clip_boxes_to_image(boxes: Array, size: tuple[float, float]) -> Array:
     Returns
     -------
     array
-        With the shape and dtype of `boxes`. NaN stays NaN.
+        With the shape and dtype of `boxes`, but integers become float32 if `size` has a fraction.
+        NaN stays NaN.
 
     Examples
     --------
@@ -34,9 +36,13 @@ def clip_boxes_to_image(boxes: Array, size: tuple[float, float]) -> Array:
     like = boxes
     (boxes,) = take_arrays(_OP, boxes=boxes)
     boxes = check_boxes(_OP, "boxes", boxes, None, "...")
-    height, width = _check_extent(size)
+    extent = _check_extent(size)
     dtype = geometry_dtype(boxes.dtype)
-    clipped = backend_for(boxes, _OP)(converted(boxes, exact_float_dtype(dtype)), height, width)
+    if dtype.kind in "iu" and any(math.isfinite(side) and side % 1 for side in extent):
+        dtype = FLOAT32
+    readable = exact_float_dtype(dtype)
+    height, width = (check_threshold(_OP, "size", side, compute_dtype(readable)) for side in extent)
+    clipped = backend_for(boxes, _OP)(converted(boxes, readable), height, width)
     return to_framework(converted(clipped, dtype), like)
 
 
@@ -47,6 +53,6 @@ def _check_extent(size: Any) -> tuple[float, float]:
         error, hint = (ValueError, "; pass image.shape[:2]") if is_sequence else (TypeError, "")
         raise error(f"{_OP}: size must be (height, width), got {size!r}{hint}")
     height, width = check_number(_OP, "size[0]", size[0]), check_number(_OP, "size[1]", size[1])
-    if not (0 <= height < 1e38 and 0 <= width < 1e38):
-        raise ValueError(f"{_OP}: size must be finite and at least 0, got {size!r}")
+    if not (height >= 0 and width >= 0):
+        raise ValueError(f"{_OP}: size must be at least 0, got {size!r}")
     return height, width

@@ -5,8 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from cuvision._core.arrays import AXIS_LIMIT, backend_for, converted, full_beside, take_arrays
-from cuvision._core.boxes import FORMATS, WIDTHS, check_boxes
+from cuvision._core.arrays import (
+    AXIS_LIMIT,
+    backend_for,
+    converted,
+    device_of,
+    full_beside,
+    module_of,
+    take_arrays,
+)
+from cuvision._core.boxes import FORMATS, WIDTHS, as_floats, check_boxes
 from cuvision._core.casting import geometry_dtype
 from cuvision._core.checks import check_choice, check_flag, check_integer, check_threshold
 from cuvision._core.detections import Detections
@@ -88,20 +96,25 @@ def multiclass_nms(
     boxes = _check_shapes(boxes, scores, fmt)
     limit = check_integer(_OP, "max_detections", max_detections, 0, AXIS_LIMIT - 1)
     rule = check_suppression(_OP, iou_threshold, fmt, metric, limit)
-    readable = exact_float_dtype(boxes.dtype), exact_float_dtype(scores.dtype)
+    score_type = exact_float_dtype(scores.dtype)
+    per_class = _check_cap("max_per_class", max_per_class)
     selection = Selection(
-        _least_score(score_threshold, compute_dtype(readable[1])),
+        _least_score(score_threshold, compute_dtype(score_type)),
         _check_cap("pre_nms_top_k", pre_nms_top_k),
-        _check_cap("max_per_class", max_per_class),
+        per_class,
+        min(limit, per_class * scores.shape[2]),
         check_flag(_OP, "multi_label", multi_label),
         check_flag(_OP, "class_agnostic", class_agnostic),
     )
     dtypes = geometry_dtype(boxes.dtype), geometry_dtype(scores.dtype)
 
-    if scores.size and limit and selection.top_k and selection.per_class:
-        arrays = converted(boxes, readable[0]), converted(scores, readable[1])
-        fields = backend_for(boxes, _OP)(*arrays, rule, selection)
-        fields[:2] = converted(fields[0], dtypes[0]), converted(fields[1], dtypes[1])
+    if scores.size and selection.enough and selection.top_k:
+        readable = as_floats(boxes), converted(scores, score_type)
+        fields = backend_for(boxes, _OP)(*readable, rule, selection)
+        for place, given in enumerate((boxes, scores)):
+            if given is not readable[place]:  # the floats may have been rounded
+                fields[place] = _gather(given, fields[2], fields[3])
+            fields[place] = converted(fields[place], dtypes[place])
     else:
         shape = (len(scores), limit)
         fields = [
@@ -114,6 +127,16 @@ def multiclass_nms(
     if type(like) is not type(boxes):
         fields = [to_framework(field, like) for field in fields]
     return Detections(*fields)
+
+
+def _gather(given: Array, labels: Array, indices: Array) -> Array:
+    """The detections' entries of [B, N, C or 1, ...] boxes or scores, padded with 0."""
+    xp = module_of(given)
+    with device_of(given):
+        images = xp.arange(len(given))[:, None]
+        picked = given[images, indices, labels if given.shape[2] > 1 else 0]
+        is_kept = (indices >= 0).reshape(indices.shape + (1,) * (given.ndim - 3))
+        return xp.ascontiguousarray(xp.where(is_kept, picked, given.dtype.type(0)))
 
 
 def _check_shapes(boxes: Array, scores: Array, fmt: str) -> Array:
@@ -153,12 +176,14 @@ def _least_score(threshold: Any, real: DType) -> float:
     if threshold is None:
         return -math.inf
     rounded = check_threshold(_OP, "score_threshold", threshold, real)
-    if 1e-37 < abs(rounded) < 1e38:
+    if 1e-37 < abs(rounded) < 1e38:  # the usual case, which need not pay for errstate
         return float(np.nextafter(real.type(rounded), math.inf))
-    with np.errstate(over="ignore", under="ignore"):
-        return (
-            math.nan if rounded == math.inf else float(np.nextafter(real.type(rounded), math.inf))
-        )
+    with np.errstate(all="ignore"):
+        least = float(np.nextafter(real.type(rounded), math.inf))
+    if least > rounded:
+        return least
+    # Nothing is above infinity, and no denormal is above 0 in a process that flushes them.
+    return math.nan if rounded == math.inf else max(float(np.finfo(real).tiny), least)
 
 
 def _check_cap(name: str, value: Any) -> int:
