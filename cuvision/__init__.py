@@ -11,9 +11,14 @@ from cuvision._ops.clip_boxes_to_image import clip_boxes_to_image
 from cuvision._ops.grid_sample import grid_sample
 from cuvision._ops.masks_to_boxes import masks_to_boxes
 from cuvision._ops.multiclass_nms import multiclass_nms
+from cuvision._ops.multiscale_roi_align import multiscale_roi_align, multiscale_roi_align_backward
 from cuvision._ops.nms import batched_nms, nms
+from cuvision._ops.ps_roi_align import ps_roi_align, ps_roi_align_backward
+from cuvision._ops.ps_roi_pool import ps_roi_pool, ps_roi_pool_backward
 from cuvision._ops.remove_small_boxes import remove_small_boxes
-from cuvision._ops.roi_align import roi_align
+from cuvision._ops.roi_align import roi_align, roi_align_backward
+from cuvision._ops.roi_align_rotated import roi_align_rotated, roi_align_rotated_backward
+from cuvision._ops.roi_pool import roi_pool, roi_pool_backward
 from cuvision._ops.soft_nms import soft_nms
 
 __version__ = "0.1.0"
@@ -34,9 +39,20 @@ __all__ = [
     "grid_sample",
     "masks_to_boxes",
     "multiclass_nms",
+    "multiscale_roi_align",
+    "multiscale_roi_align_backward",
     "nms",
+    "ps_roi_align",
+    "ps_roi_align_backward",
+    "ps_roi_pool",
+    "ps_roi_pool_backward",
     "remove_small_boxes",
     "roi_align",
+    "roi_align_backward",
+    "roi_align_rotated",
+    "roi_align_rotated_backward",
+    "roi_pool",
+    "roi_pool_backward",
     "set_num_threads",
     "soft_nms",
     "to_framework",

@@ -69,9 +69,3 @@ template <class T, int LENGTH> INLINE bool is_before(const T (&first)[LENGTH], c
   for (int at = LENGTH - 1; at >= 0; --at) is_less = (first[at] < second[at]) | ((first[at] == second[at]) & is_less);
   return is_less;
 }
-
-// By value: a choice between two references would put both records in memory.
-template <class T> INLINE T chosen(bool is_first, T first, T second) {
-  if (is_first) second = first;
-  return second;
-}

@@ -1,4 +1,4 @@
-// Joins one [L, 4] array of boxes per image into [K, 5], with the image index first.
+// Joins one [L, width] array of boxes per image into [K, 1 + width], with the image index first.
 //
 // Options:
 //   BOX   the boxes' storage type
@@ -18,14 +18,13 @@ struct Sources {
 };
 
 // A thread owns one box of the source that blockIdx.y names.
-extern "C" __global__ void __launch_bounds__(256) join_boxes(Sources sources, real* __restrict__ table) {
+extern "C" __global__ void __launch_bounds__(256) join_boxes(Sources sources, int width, real* __restrict__ table) {
   const int source = blockIdx.y;
   const int64 box = int64(blockIdx.x) * blockDim.x + threadIdx.x;
   if (box >= sources.length[source]) return;
   const box_t* corners = reinterpret_cast<const box_t*>(sources.address[source]) + box * sources.box_step[source];
-  real* row = table + (sources.first_row[source] + box) * 5;
+  real* row = table + (sources.first_row[source] + box) * (1 + width);
   row[0] = real(sources.image[source]);
-#pragma unroll
-  for (int column = 0; column < 4; ++column)
+  for (int column = 0; column < width; ++column)
     row[1 + column] = real(widen(corners[column * sources.column_step[source]]));
 }

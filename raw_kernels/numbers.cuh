@@ -6,10 +6,11 @@ struct bfloat16 { uint16 bits; };
 using float32 = float;
 using float64 = double;
 
-// Halves are only stored: widen() gives the type that arithmetic is done in.
+// Halves and uint8 are only stored: widen() gives the type that arithmetic is done in.
 template <class T> INLINE T widen(T value) { return value; }
 INLINE float widen(float16 value) { return float16_bits_to_float(value.bits); }
 INLINE float widen(bfloat16 value) { return __uint_as_float(uint32(value.bits) << 16); }
+INLINE float widen(uint8 value) { return value; }
 
 template <class T> using widened = decltype(widen(T()));
 
@@ -20,6 +21,7 @@ template <> INLINE bfloat16 narrow<bfloat16>(float value) {
   const uint32 bits = __float_as_uint(value);
   return {uint16(value != value ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16)};
 }
+template <> INLINE uint8 narrow<uint8>(float value) { return uint8(rint(value > 0 ? fmin(value, 255.f) : 0.f)); }
 
 INLINE float infinity() { return __uint_as_float(0x7f800000u); }
 INLINE float not_a_number() { return __uint_as_float(0x7fc00000u); }
@@ -33,3 +35,9 @@ template <class T> INLINE T clamped(T value, T low, T high) { return at_most(at_
 
 // The gap above 1.
 template <class T> INLINE T epsilon() { return sizeof(T) == 4 ? T(0x1p-23) : T(0x1p-52); }
+
+// By value: a choice between two references would put both records in memory.
+template <class T> INLINE T chosen(bool is_first, T first, T second) {
+  if (is_first) second = first;
+  return second;
+}

@@ -1,9 +1,19 @@
-// Region geometry. cuvision/_cpu/regions.py places samples with the same arithmetic.
+// Regions and their axes. cuvision/_cpu/roi_taps.py places taps with the same arithmetic.
+//
+// Options, besides those of images.cuh:
+//   METHOD  what a bin gives: the mean of bilinear samples, upright or rotated, or the maximum or
+//           the mean of whole pixels
 #include "images.cuh"
+
+#define ALIGN 0
+#define ROTATED 1
+#define MAX 2
+#define MEAN 3
 
 constexpr int PADDING_IMAGE = -1;
 
-// Boxes of the compute type: [K, 5] with the image index first, or [B, per_image, 4].
+// Boxes of the compute type: [K, 5] with the image index first, or [B, per_image, 4]. Rotated ones
+// have an angle more.
 struct Boxes {
   index_t image_step, box_step, column_step;
   int per_image;  // 0 for the first form
@@ -11,16 +21,18 @@ struct Boxes {
 
 struct Bins {
   int rows, columns;
-  real scale;
   int samples;  // along each axis of a bin; 0 for one per pixel
-  int aligned;
+  int aligned, method;
+  int group;  // input channels to an output channel: one for each bin if position-sensitive, else 1
 };
 
 struct Region {
   int image;
-  real x1, y1, x2, y2;
+  real x1, y1, x2, y2, angle;
   bool reads;
-  real base;  // what bins start from: NaN for a bad image index or corner, else zero
+  real base;  // what a bin with no pixels gives: NaN for a bad image index or corner, else zero
+
+  INLINE real area() const { return at_least<real>((x2 - x1) * (y2 - y1), 0); }
 };
 
 INLINE Region read_region(const real* __restrict__ box, const Boxes& boxes, int number, int batch) {
@@ -39,22 +51,56 @@ INLINE Region read_region(const real* __restrict__ box, const Boxes& boxes, int 
   }
   region.x1 = box[0], region.y1 = box[boxes.column_step];
   region.x2 = box[2 * boxes.column_step], region.y2 = box[3 * boxes.column_step];
-  region.reads =
-      has_image && is_finite(region.x1) && is_finite(region.y1) && is_finite(region.x2) && is_finite(region.y2);
+  region.angle = METHOD == ROTATED ? box[4 * boxes.column_step] : 0;
+  region.reads = has_image && region.x1 * 0 + region.y1 * 0 + region.x2 * 0 + region.y2 * 0 + region.angle * 0 == 0;
   region.base = region.reads || is_padding ? real(0) : real(not_a_number());
   return region;
 }
 
-// One axis of a region. Averaging bilinear samples separates by axis.
-struct Axis {
+#if METHOD == MAX || METHOD == MEAN
+
+// One axis of a region, in bins of whole pixels. The edges are floats, to round as torchvision's do.
+struct Edges {
+  real origin, bin_length;
+  int limit;
+
+  INLINE Edges(real from, real to, const Bins&, int count, int size)
+      : origin(round(from)), bin_length(at_least<real>(round(to) - origin + (METHOD == MAX), 1) / real(count)),
+        limit(size - (METHOD != MAX)) {}
+
+  template <class Visit> INLINE void for_each_tap(int bin, Visit visit) const {
+    const auto pixel_at = [&](real edge) { return int(at_most<index_t>(index_t(clamped<real>(edge + origin, 0, real(limit))), limit)); };
+    const int start = pixel_at(floor(real(bin) * bin_length)), stop = pixel_at(ceil(real(bin + 1) * bin_length));
+    const real weight = 1 / real(stop - start);
+#pragma unroll 1
+    for (int pixel = start; pixel < stop; ++pixel) visit(pixel, weight);
+  }
+};
+
+#else
+
+struct Centred {
+  real length;
+};
+
+// One axis of a region, in bins of bilinear samples, whose mean separates by axis if it is upright.
+struct Edges {
   real origin, bin_length, samples;
   int fixed_samples, size;
 
-  INLINE Axis(real from, real to, const Bins& bins, int count, int size) : fixed_samples(bins.samples), size(size) {
+  INLINE Edges(real from, real to, const Bins& bins, int count, int size) : fixed_samples(bins.samples), size(size) {
     const real shift = bins.aligned ? real(0.5) : real(0);
-    origin = from * bins.scale - shift;
-    real length = to * bins.scale - shift - origin;
-    if (!bins.aligned) length = at_least(length, real(1));
+    origin = from - shift;
+    const real length = to - shift - origin;
+    cut(bins.aligned ? length : at_least(length, real(1)), count);
+  }
+
+  INLINE Edges(Centred centred, const Bins& bins, int count, int size)
+      : origin(-centred.length / 2), fixed_samples(bins.samples), size(size) {
+    cut(centred.length, count);
+  }
+
+  INLINE void cut(real length, int count) {
     bin_length = length / real(count);
     samples = fixed_samples ? real(fixed_samples) : ceil(bin_length);
   }
@@ -101,3 +147,5 @@ struct Axis {
     }
   }
 };
+
+#endif

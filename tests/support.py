@@ -47,6 +47,7 @@ class Backend:
         moved = [self.put(argument) for argument in arguments]
         options = {name: self.put(value) for name, value in options.items()}
         given = [*moved, *options.values()]
+        given += [entry for value in given if isinstance(value, list) for entry in value]
         arrays = [array for array in given if isinstance(array, self.xp.ndarray)]
         before = [self._bytes_of(array) for array in arrays]
         result = op(*moved, **options)
@@ -54,8 +55,8 @@ class Backend:
         return self._fetch(result)
 
     def _fetch(self, result):
-        if isinstance(result, tuple):
-            return tuple(map(self._fetch, result))
+        if isinstance(result, tuple | list):
+            return type(result)(map(self._fetch, result))
         if dataclasses.is_dataclass(result):
             return type(result)(*map(self._fetch, vars(result).values()))
         assert type(result) is self.xp.ndarray

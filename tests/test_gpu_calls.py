@@ -8,10 +8,10 @@ import pytest
 import cuvision
 from cuvision._gpu.parameters import Declarations
 from tests.emulator import control
+from tests.region_ops import BOXES
 from tests.scenes import scene
 from tests.support import noise
 from tests.test_multiclass_nms import by_class, head
-from tests.test_roi_align import BOXES
 
 
 def detect(boxes, scores):
@@ -24,6 +24,9 @@ CALLS = {
     "roi_align-batched": (cuvision.roi_align, noise(2, 8, 13, 17), noise(2, 5, 4), 3),
     "roi_align-list": (cuvision.roi_align, noise(20, 8, 13, 17), [noise(3, 4)] * 20, 3),
     "grid_sample": (cuvision.grid_sample, noise(2, 3, 5, 7), noise(2, 4, 4, 2)),
+    "roi_pool": (cuvision.roi_pool, noise(2, 8, 13, 17), BOXES, 3),
+    "ps_roi_align": (cuvision.ps_roi_align, noise(2, 8, 13, 17), BOXES, 2),
+    "roi_align_rotated": (cuvision.roi_align_rotated, noise(2, 8, 13, 17), noise(2, 3, 5) + 5, 3),
     "batched_nms": (cuvision.batched_nms, scene(300), noise(300), np.arange(300) % 3, 0.5),
     "soft_nms": (lambda *given: cuvision.soft_nms(*given)[0], scene(30), noise(30)),
     "multiclass_nms": (detect, *head(2, 30, 3)),
@@ -31,8 +34,22 @@ CALLS = {
     "box_iou": (cuvision.box_iou, scene(30), scene(20)),
     "box_iou-mixed": (cuvision.box_iou, scene(30, np.int32), scene(20).reshape(2, 10, 4)),
 }
-# Those with a single array.
-SOLO_CALLS = {
+# Those whose first two arguments are not two arrays, or whose second is not the only other.
+OTHER_CALLS = {
+    "multiscale_roi_align": (
+        cuvision.multiscale_roi_align,
+        [noise(2, 8, 13, 17), noise(2, 8, 7, 9)],
+        BOXES * np.float32([1, 40, 40, 40, 40]),
+        3,
+        [1 / 16, 1 / 32],
+    ),
+    "roi_align_backward": (
+        cuvision.roi_align_backward,
+        noise(9, 8, 3, 3),
+        noise(2, 8, 13, 17),
+        BOXES,
+        3,
+    ),
     "box_area": (cuvision.box_area, scene(30)),
     "box_area-integers": (cuvision.box_area, scene(30, np.int32)),
     "box_convert": (cuvision.box_convert, scene(30), "xyxy", "xywh"),
@@ -42,7 +59,7 @@ SOLO_CALLS = {
     "masks_to_boxes": (cuvision.masks_to_boxes, noise(3, 9, 9) > 0.9),
     "remove_small_boxes": (cuvision.remove_small_boxes, scene(30), 20),
 }
-ALL_CALLS = CALLS | SOLO_CALLS
+ALL_CALLS = CALLS | OTHER_CALLS
 
 
 @pytest.fixture
@@ -111,6 +128,11 @@ def test_work_goes_on_the_callers_stream(gpu, name):
         ("roi_align-list", 2, 0, 60 * 5 * 4),
         ("grid_sample", 1, 0, 0),
         ("batched_nms", 3, 1, 300 * 8 + 11 * 320 * 4 + 4),
+        ("roi_pool", 1, 0, 0),
+        ("ps_roi_align", 1, 0, 0),
+        ("roi_align_rotated", 1, 0, 0),
+        ("multiscale_roi_align", 1, 0, 0),
+        ("roi_align_backward", 1, 0, 0),
         ("soft_nms", 1, 1, 30 * (16 + 8 + 12) + 4),
         ("box_iou", 1, 0, 0),
         ("box_area", 1, 0, 0),

@@ -37,8 +37,11 @@ def measure(code, options, architecture):
 
 
 def may_park_scalars(source, options):
-    """The one exception: float64 constants outnumber AMD's scalar registers in rotated NMS."""
-    return source.endswith("nms") and options["WIDTH"] > 4 and "float64" in options.values()
+    """The exceptions, in which 64-bit values outnumber AMD's scalar registers."""
+    is_wide = "float64" in options.values() or options.get("INDEX") == "int64"
+    return is_wide and (
+        source.startswith("roi_") or (source.endswith("nms") and options["WIDTH"] > 4)
+    )
 
 
 def test_compiles_with_launch_bounds_and_no_spills(source, options, architecture):

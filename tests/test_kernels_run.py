@@ -9,6 +9,7 @@ import pytest
 
 import cuvision
 from cuvision._core.dtypes import compute_dtype
+from cuvision._core.regions import ALIGN, MAX, MEAN, ROTATED
 from cuvision._core.sampling import MODES
 from cuvision._gpu.sources import compiler_flags
 from tests.emulator import control
@@ -18,12 +19,12 @@ from tests.reference.multiclass_nms import multiclass_nms
 from tests.reference.nms import batched_nms, nms
 from tests.reference.roi_align import roi_align
 from tests.reference.soft_nms import soft_nms
+from tests.region_ops import BOXES, OPS
 from tests.scenes import any_scene, scene
-from tests.support import assert_close, noise
+from tests.support import Backend, assert_close, noise
 from tests.test_grid_sample import make_grid
 from tests.test_masks_to_boxes import specks
 from tests.test_multiclass_nms import assert_same, head
-from tests.test_roi_align import BOXES
 from tests.variants import VARIANTS, covering_set, label
 
 
@@ -46,9 +47,13 @@ def grid_sample_case(options):
     return cuvision.grid_sample, arguments, grid_sample(*arguments)
 
 
-def roi_align_case(options):
-    arguments = images_for(options), BOXES, (3, 4)
-    return cuvision.roi_align, arguments, roi_align(*arguments)
+def region_op_for(options):
+    """An op that takes this variant, and its arguments."""
+    names = {ALIGN: "roi_align", ROTATED: "roi_align_rotated", MAX: "roi_pool", MEAN: "ps_roi_pool"}
+    op = OPS["multiscale_roi_align" if options.get("LEVELS", 1) > 1 else names[options["METHOD"]]]
+    images = op.images(8 if options["VECTORED"] else 5, (2, 3))
+    images = (np.abs(images) * 2 if options["DATA"] == "uint8" else images).astype(options["DATA"])
+    return op, (images.transpose(0, 2, 3, 1).copy().transpose(0, 3, 1, 2), op.boxes(), (2, 3))
 
 
 def join_boxes_case(options):
@@ -136,7 +141,6 @@ CASES = {
     "nms": nms_case,
     "ranking": nms_case,
     "remove_small_boxes": beside_the_cpu(cuvision.remove_small_boxes, 20),
-    "roi_align": roi_align_case,
     "soft_nms": soft_nms_case,
 }
 
@@ -159,6 +163,7 @@ def compiled(cupy, monkeypatch):
     [
         pytest.param(source, options, id=f"{source}-{label(options)}")
         for source in VARIANTS
+        if source not in ("roi_forward", "roi_backward")
         for options in covering_set(source)
     ],
 )
@@ -169,12 +174,59 @@ def test_variant(gpu, compiled, monkeypatch, source, options):
     for schedule in schedules():
         with schedule:
             result = gpu.call(op, *arguments)
-        if source in ("box_iou", "grid_sample", "join_boxes", "roi_align"):
+        if source in ("box_iou", "grid_sample", "join_boxes"):
             dtype = arguments[0].dtype
             assert_close(result, expected, compute_dtype(dtype) if source == "box_iou" else dtype)
         else:
             np.testing.assert_array_equal(result, expected, strict=True)
     assert compiler_flags(options, gpu.xp.cuda.runtime.is_hip) in compiled
+
+
+@pytest.mark.parametrize("options", covering_set("roi_forward"), ids=label)
+def test_roi_forward_variant(gpu, compiled, monkeypatch, options):
+    if options["INDEX"] == "int64":
+        monkeypatch.setattr("cuvision._gpu.images.NARROW_INDEX_LIMIT", 0)
+    op, arguments = region_op_for(options)
+    wanted = {"dtype": np.float32} if options["DATA"] == "uint8" else {}
+    expected = op.reference(*arguments)
+    for schedule in schedules():
+        with schedule:
+            result = op.forward(gpu, *arguments, **wanted)
+        assert_close(result, expected, wanted.get("dtype", arguments[0].dtype))
+    assert compiler_flags(options, gpu.xp.cuda.runtime.is_hip) in compiled
+
+
+@pytest.mark.parametrize("options", covering_set("roi_backward"), ids=label)
+def test_roi_backward_variant(gpu, compiled, monkeypatch, options):
+    """And `deterministic` gives the same bits under every schedule."""
+    if options["INDEX"] == "int64":
+        monkeypatch.setattr("cuvision._gpu.images.NARROW_INDEX_LIMIT", 0)
+    op, (images, boxes, size) = region_op_for(options)
+    boxes = np.tile(boxes, (3, 1))
+    grads = noise(len(boxes), 5, *size, dtype=images.dtype) / images.dtype.type(4)
+    expected = op.gradient(Backend(np), grads.astype("f8"), images.astype("f8"), boxes, size)
+    exact = set()
+    for schedule in schedules():
+        with schedule:
+            for deterministic in (False, True):
+                result = op.gradient(gpu, grads, images, boxes, size, deterministic=deterministic)
+                assert_close(result, expected, images.dtype)
+        exact.add(result.tobytes())
+    assert len(exact) == 1
+    assert compiler_flags(options, gpu.xp.cuda.runtime.is_hip) in compiled
+
+
+@pytest.mark.emulator
+@pytest.mark.parametrize("op", OPS.values(), ids=str)
+def test_only_the_deterministic_backward_is_the_same_in_every_order(gpu, op):
+    boxes = op.boxes(np.tile(BOXES, (8, 1)))
+    arguments = noise(len(boxes), 3, 3, 4), op.images(), boxes, (3, 4)
+    for deterministic in (False, True):
+        results = set()
+        for schedule in schedules():
+            with schedule:
+                results.add(op.gradient(gpu, *arguments, deterministic=deterministic).tobytes())
+        assert (len(results) == 1) == deterministic
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float64", "int64"])
@@ -199,7 +251,7 @@ def test_nms_across_chunks_under_every_schedule(gpu, monkeypatch):
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
 def test_blocks_that_take_all_the_channels(gpu, monkeypatch, layout):
     # As when there are regions or locations enough to fill a GPU.
-    monkeypatch.setattr("cuvision._gpu.roi_align.ENOUGH_BLOCKS", 1)
+    monkeypatch.setattr("cuvision._gpu.roi_forward.ENOUGH_BLOCKS", 1)
     monkeypatch.setattr("cuvision._gpu.grid_sample.ENOUGH_BLOCKS", 1)
     images = noise(2, 300, 13, 17)
     axes = (0, 2, 3, 1) if layout == "NHWC" else (0, 1, 2, 3)
@@ -212,9 +264,13 @@ def test_blocks_that_take_all_the_channels(gpu, monkeypatch, layout):
 
 
 def test_more_regions_than_one_launch_takes(gpu, monkeypatch):
-    monkeypatch.setattr("cuvision._gpu.roi_align.MOST_BLOCKS_X", 4)
+    monkeypatch.setattr("cuvision._gpu.roi_forward.MOST_BLOCKS_X", 4)
     arguments = noise(2, 3, 13, 17), BOXES, (17, 2), 1, 1
     assert_close(gpu.call(cuvision.roi_align, *arguments), roi_align(*arguments), np.float32)
+    monkeypatch.setattr("cuvision._gpu.roi_backward.MOST_BLOCKS_X", 4)
+    op = partial(cuvision.roi_align_backward, sampling_ratio=1)
+    arguments = noise(len(BOXES), 3, 2, 2), *arguments[:2], 2
+    assert_close(gpu.call(op, *arguments), op(*arguments), np.float32)
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])

@@ -1,9 +1,12 @@
 """Arrays past the limits of 32-bit offsets and of a launch's grid."""
 
+import os
+
 import numpy as np
 import pytest
 
 import cuvision
+from tests.region_ops import OPS
 from tests.support import noise
 
 
@@ -21,6 +24,60 @@ def test_an_image_of_more_than_2_31_elements(backend):
         ).item()
         == 3
     )
+
+
+def _call(op, backend, suffix, *arrays, **options):
+    *grads, image, box, size = arrays
+    inputs = (
+        ([image], backend.put(box), size, [1]) if op.is_pyramid else (image, backend.put(box), size)
+    )
+    result = getattr(cuvision, op.name + suffix)(*grads, *inputs, **options)
+    return result[0] if isinstance(result, list) else result
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("op", OPS.values(), ids=str)
+def test_region_ops_on_an_input_of_more_than_2_31_elements(backend, op):
+    height, width = 2**16, 2**15 + 8
+    image = backend.xp.empty((1, 1, height, width), np.float16)
+    image[0, 0, -12:, -12:] = backend.put(np.full((12, 12), 3, np.float16))
+    box = op.boxes(np.float32([[0, width - 8, height - 8, width - 5, height - 5]]))
+    assert backend.get(_call(op, backend, "", image, box, 1)).item() == 3
+    if backend.is_gpu and not os.environ.get("CUVISION_REQUIRE_GPU"):
+        return  # the emulator would take hours to zero and narrow 2**31 sums
+    gradient = _call(op, backend, "_backward", backend.put(np.ones((1,) * 4, "f2")), image, box, 1)
+    assert backend.get(gradient[0, 0, -12:, -12:]).sum() == pytest.approx(1, abs=2e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("op", OPS.values(), ids=str)
+def test_region_ops_on_a_result_that_spans_more_than_2_31_elements(backend, op):
+    """Its two regions lie that far apart, so the offsets are large but the work is not."""
+    image, boxes = (
+        op.images(1, 2, np.float16),
+        op.boxes(np.float32([[0, 1, 2, 9, 8], [1, 3, 1, 8, 9]])),
+    )
+    image, small = backend.put(image), backend.put(noise(2, 1, 2, 2, dtype=np.float16))
+    memory = backend.xp.empty((3, 2**30 + 4), np.float16)
+    far_apart = memory[::2, -4:].reshape(2, 1, 2, 2)
+    _call(op, backend, "", image, boxes, 2, out=far_apart)
+    assert memory[2, -4:].tolist() == _call(op, backend, "", image, boxes, 2)[1].ravel().tolist()
+    far_apart[...] = small
+    gradients = [
+        _call(op, backend, "_backward", grads, image, boxes, 2) for grads in (far_apart, small)
+    ]
+    np.testing.assert_allclose(*map(backend.get, gradients), atol=2e-3)
+
+
+@pytest.mark.slow
+def test_crops_of_more_than_2_31_elements():
+    image = np.broadcast_to(np.arange(64, dtype=np.uint8), (1, 2, 2, 64)).copy()
+    boxes = np.tile(np.float32([0, 0, 0, 1, 1]), (2**11 + 1, 1))
+    boxes[:-1, 0] = -1
+    crops = cuvision.roi_align(image, boxes, 128, layout="NHWC")
+    assert crops.size > 2**31
+    assert (crops[-1] == np.arange(64)).all()
+    assert not crops[-2].any()
 
 
 def test_a_batch_of_more_than_65535_images(backend):

@@ -1,3 +1,5 @@
+"""What is particular to `roi_align`. The rest is in the tests of all region ops."""
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -6,24 +8,10 @@ from hypothesis import strategies as st
 from cuvision import roi_align
 from tests.reference import onnx_runtime
 from tests.reference import roi_align as reference
-from tests.support import FLOATS, VIEWS, assert_close, noise
+from tests.region_ops import BOXES
+from tests.support import FLOATS, assert_close, noise
 
 NAN, INF = np.nan, np.inf
-
-# For two images of 13 by 17 pixels.
-BOXES = np.float32(
-    [
-        [0, 1.3, 2.1, 9.7, 8.2],
-        [1, 0, 0, 17, 13],  # the whole image
-        [0, -4.2, -3.1, 6.3, 5.4],  # partly outside
-        [1, 10.1, 6.2, 25.3, 19.9],
-        [0, 30, 30, 40, 40],  # wholly outside
-        [1, 5.5, 4.25, 5.5, 4.25],  # empty
-        [0, 12.2, 9.1, 3.4, 2.3],  # inverted
-        [-1, 1, 1, 5, 5],  # padding
-        [1, 7.1, 3.2, 7.4, 3.9],  # within one pixel
-    ]
-)
 
 
 def check(backend, input, boxes, *arguments, layout="NCHW", positions=32):
@@ -74,25 +62,8 @@ def test_axes_of_one_pixel(backend, shape):
     check(backend, noise(2, 3, *shape), BOXES, 3, 0.25, 2)
 
 
-@pytest.mark.parametrize("view", VIEWS)
-@pytest.mark.parametrize("count", [1, len(BOXES)])
-def test_views(backend, view, count):
-    check(backend, VIEWS[view](noise(2, 32, 13, 17)), VIEWS[view](BOXES[:count]), 3)
-
-
 def test_one_image_broadcast_over_a_batch(backend):
     check(backend, np.broadcast_to(noise(1, 1, 13, 17), (2, 32, 13, 17)), BOXES, 3)
-
-
-@pytest.mark.parametrize("data", [np.float16, np.float32, np.float64])
-@pytest.mark.parametrize("corners", [*FLOATS, np.int32], ids=str)
-def test_boxes_of_any_dtype_in_every_form(backend, data, corners):
-    input = noise(2, 3, 13, 17, dtype=data)
-    table = BOXES[[0, 2, 4, 1, 3, 5]].astype(corners)
-    expected = check(backend, input, table, 3, 1, 2)
-    stacked = table[:, 1:].reshape(2, 3, 4)
-    for boxes in (stacked, list(stacked), stacked.tolist(), table.tolist()):
-        np.testing.assert_array_equal(backend.call(roi_align, input, boxes, 3, 1, 2), expected)
 
 
 def test_a_list_of_uneven_mixed_and_strided_arrays(backend):
@@ -135,26 +106,6 @@ def test_samples_count_up_to_one_pixel_outside(backend):
     ]
 
 
-@pytest.mark.parametrize("dtype", FLOATS[:2], ids=str)
-def test_half_data_is_summed_in_float32(backend, dtype):
-    result = backend.call(
-        roi_align, np.ones((1, 3, 64, 64), dtype), np.float32([[0, 0, 0, 64, 64]]), 1
-    )
-    assert result.ravel().tolist() == [1, 1, 1]
-
-
-@pytest.mark.parametrize("ratio", [-1, 2])
-@pytest.mark.parametrize("bad", [NAN, INF, -INF])
-def test_a_non_finite_region_gives_nan_and_spoils_no_other(backend, bad, ratio):
-    boxes = np.tile(BOXES[:1], (6, 1))
-    boxes[[0, 1, 2, 3, 4], [1, 2, 3, 4, 1]] = bad
-    boxes[4, 0] = -1
-    result = check(backend, noise(2, 32, 13, 17), boxes, 3, 1, ratio)
-    assert np.isnan(result[:4]).all()
-    assert (result[4] == 0).all()
-    assert np.isfinite(result[5]).all()
-
-
 def test_outside_samples_are_skipped_but_counted(backend):
     # 10**9 samples a pixel apart, of which 17 are in the image.
     result = backend.call(
@@ -186,38 +137,6 @@ def test_a_nan_pixel_spoils_only_the_bins_that_read_it(backend):
         backend, input, np.float32([[0, 2.1, 2.2, 15.3, 12.4], [0, -9, -9, -3, -3]]), 4, 1, 2
     )
     assert 0 < np.isnan(result).sum() <= 4
-
-
-@pytest.mark.parametrize("index", [7, 2, -2, 0.5, NAN, INF, 3e9])
-def test_an_image_index_out_of_range(backend, index):
-    input, boxes = noise(2, 3, 13, 17), BOXES[:2].copy()
-    boxes[0, 0] = index
-    if backend.is_gpu:
-        result = backend.call(roi_align, input, boxes, 3)
-        assert np.isnan(result[0]).all()
-        assert_close(result[1:], reference.roi_align(input, boxes[1:], 3), input.dtype)
-    else:
-        with pytest.raises(
-            ValueError, match=r"^roi_align: the image index .* batch size of 2.* got "
-        ):
-            roi_align(input, boxes, 3)
-
-
-@pytest.mark.parametrize(
-    "boxes", [np.zeros((0, 5)), np.zeros((2, 0, 4)), [np.zeros((0, 4))] * 2, [], [[], []]], ids=str
-)
-def test_no_boxes(backend, boxes):
-    result = backend.call(roi_align, noise(2, 3, 13, 17, dtype=np.float16), boxes, (4, 5))
-    assert (result.shape, result.dtype) == ((0, 3, 4, 5), np.float16)
-
-
-@pytest.mark.parametrize("shape", [(2, 0, 5, 5), (2, 3, 0, 5), (2, 3, 5, 0), (0, 3, 5, 5)], ids=str)
-def test_empty_images_give_zeros(backend, shape):
-    boxes = BOXES if shape[0] else BOXES[BOXES[:, 0] == -1]
-    result = backend.call(roi_align, np.zeros(shape, np.float32), boxes, 2)
-    np.testing.assert_array_equal(
-        result, np.zeros((len(boxes), shape[1], 2, 2), np.float32), strict=True
-    )
 
 
 @pytest.mark.parametrize("aligned", [False, True])

@@ -2,6 +2,8 @@
 
 import itertools
 
+from cuvision._core.regions import ALIGN, MAX, MAX_LEVELS, MEAN, ROTATED
+
 FLOATS = ("float32", "float16", "bfloat16", "float64")
 
 
@@ -19,6 +21,12 @@ def _keyed(variants):
         {**options, "KEY": "uint64" if options["SCORE"].endswith("64") else "uint32"}
         for options in variants
     ]
+
+
+def _is_used(DATA, INDEX, VECTORED, METHOD, LEVELS):
+    if DATA == "uint8":
+        return METHOD in (ALIGN, ROTATED) and LEVELS == 1 and not VECTORED
+    return METHOD == ALIGN or (LEVELS == 1 and not (METHOD == MEAN and VECTORED))
 
 
 VARIANTS = {
@@ -44,7 +52,18 @@ VARIANTS = {
     "nms": _combinations(**_SHAPES, LABELLED=(0, 1)),
     "ranking": _keyed(_combinations(SCORE=(*FLOATS, "int64", "uint64"))),
     "remove_small_boxes": _BOXES,
-    "roi_align": _combinations(**_IMAGES),
+    "roi_backward": _combinations(
+        **_IMAGES | {"VECTORED": (0,)}, METHOD=(ALIGN, ROTATED, MAX, MEAN)
+    ),
+    "roi_forward": [
+        options
+        for options in _combinations(
+            **_IMAGES | {"DATA": (*FLOATS, "uint8")},
+            METHOD=(ALIGN, ROTATED, MAX, MEAN),
+            LEVELS=(1, MAX_LEVELS),
+        )
+        if _is_used(**options)
+    ],
     "soft_nms": _combinations(**_SHAPES, SCORE=("float32", "float64")),
 }
 

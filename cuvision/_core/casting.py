@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from cuvision._core.dtypes import FLOAT16, FLOAT32, FLOAT64, DType, bfloat16, is_half
+from cuvision._core.dtypes import FLOAT16, FLOAT32, FLOAT64, DType, bfloat16, dtype_name, is_half
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -72,9 +72,7 @@ class autocast:
 
 
 def _half_dtype(dtype: Any) -> DType:
-    # The other frameworks' dtypes print as "torch.float16" or carry a name.
-    name = getattr(dtype, "__name__", None) or getattr(dtype, "name", None) or str(dtype)
-    name = name.removeprefix("torch.")
+    name = dtype_name(dtype)
     if name == "float16":
         return FLOAT16
     if name == "bfloat16":

@@ -11,6 +11,7 @@ Array: TypeAlias = Any
 FLOAT16 = np.dtype(np.float16)
 FLOAT32 = np.dtype(np.float32)
 FLOAT64 = np.dtype(np.float64)
+UINT8 = np.dtype(np.uint8)
 INDEX = np.dtype(np.int64)
 
 
@@ -22,6 +23,12 @@ def bfloat16(op: str) -> DType:
         raise ImportError(f"{op}: bfloat16 needs ml_dtypes; pip install ml_dtypes") from error
     dtype: DType = np.dtype(ml_dtypes.bfloat16)
     return dtype
+
+
+def dtype_name(dtype: Any) -> str:
+    """The name of any framework's dtype: the others print as "torch.float16" or carry a name."""
+    name = getattr(dtype, "__name__", None) or getattr(dtype, "name", None) or dtype
+    return str(name).removeprefix("torch.")
 
 
 def is_bfloat16(dtype: DType) -> bool:

@@ -1,14 +1,22 @@
-"""The `out` argument."""
+"""Where a result goes: fresh memory, or the `out` argument."""
 
 import math
 from typing import Any
 
 import numpy as np
 
+from cuvision._core.allocation import aligned_empty
+from cuvision._core.arrays import empty_beside
 from cuvision._core.dtypes import Array, DType
 from cuvision._core.interchange import is_immutable, view_array
 
 _MOST_WORK = 100_000  # steps in NumPy's search for a shared element, which may be exponential
+
+
+def new_result(beside: Array, shape: tuple[int, ...], dtype: DType) -> Array:
+    if type(beside) is np.ndarray:
+        return aligned_empty(shape, dtype)
+    return empty_beside(beside, shape, dtype)
 
 
 def take_output(op: str, out: Any, shape: tuple[int, ...], dtype: DType, **inputs: Array) -> Array:

@@ -10,54 +10,124 @@ from cuvision._core.checks import check_flag, check_integer, check_number, check
 from cuvision._core.dtypes import Array
 from cuvision._core.images import check_images
 
+# What a bin gives: the mean of bilinear samples, upright or rotated, or the maximum or mean of
+# whole pixels. The numbers are repeated in ``raw_kernels/regions.cuh``.
+ALIGN, ROTATED, MAX, MEAN = range(4)
+
 PADDING_IMAGE = -1
+MAX_LEVELS = 8  # a GPU gets them as a parameter
 MAX_SAMPLING_RATIO = 1024
 MAX_BATCH = 2**24  # image indices travel beside the corners, where they may be float32
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
-# [K, 5] with the image index first, [B, L, 4], or a list of one [L, 4] array per image.
+# [K, 5] with the image index first, [B, L, 4], or a list of one [L, 4] array per image. Rotated
+# ones have a fifth number.
 Regions: TypeAlias = Array | list[Array]
 
 
 class Bins(NamedTuple):
-    """How a region is cut into bins, and each bin into samples."""
+    """How a region is cut into bins, and what each bin makes of its pixels."""
 
     rows: int
     columns: int
-    scale: float
     samples: int  # along each axis of a bin; 0 for one per pixel
     aligned: bool
+    method: int
+    group: (
+        int  # input channels to an output channel: one for each bin if position-sensitive, else 1
+    )
+
+
+class Level(NamedTuple):
+    """Images, and which regions they serve: those with an area in a range. Below 0 or NaN is 0."""
+
+    images: Array
+    scale: float
+    least_area: float = -math.inf
+    area_limit: float = math.nan  # which no area reaches
 
 
 def check_bins(
-    op: str, output_size: Any, spatial_scale: Any, sampling_ratio: Any, aligned: Any
+    op: str,
+    method: int,
+    output_size: Any,
+    sampling_ratio: Any = 0,
+    aligned: Any = False,
+    is_position_sensitive: bool = False,
 ) -> Bins:
     rows, columns = check_size(op, "output_size", output_size)
-    scale = check_number(op, "spatial_scale", spatial_scale)
-    if not 0 < scale <= _LARGEST_FLOAT32:
-        raise ValueError(f"{op}: spatial_scale must be positive and finite in float32, got {scale}")
     samples = check_integer(op, "sampling_ratio", sampling_ratio, -math.inf, MAX_SAMPLING_RATIO)
-    return Bins(rows, columns, scale, max(samples, 0), check_flag(op, "aligned", aligned))
+    group = rows * columns if is_position_sensitive else 1
+    return Bins(rows, columns, max(samples, 0), check_flag(op, "aligned", aligned), method, group)
 
 
-def take_regions(op: str, input: Any, boxes: Any, layout: str) -> tuple[Array, Regions, bool]:
-    """The images as [N, C, H, W], their regions, and whether the caller has channels last."""
-    per_image = _is_list_per_image(boxes)
+def check_scale(op: str, name: str, value: Any) -> float:
+    scale = check_number(op, name, value)
+    if not 0 < scale <= _LARGEST_FLOAT32:
+        raise ValueError(f"{op}: {name} must be positive and finite in float32, got {scale}")
+    return scale
+
+
+def single_level(op: str, input: Any, spatial_scale: Any) -> dict[str, Level]:
+    return {"input": Level(input, check_scale(op, "spatial_scale", spatial_scale))}
+
+
+def take_regions(
+    op: str,
+    inputs: dict[str, Level],
+    boxes: Any,
+    bins: Bins,
+    layout: str,
+    takes_uint8: bool,
+    **others: Any,
+) -> tuple[list[Level], Regions, list[Array]]:
+    """The levels with their images as [N, C, H, W], their regions, and the `others`' arrays."""
+    width = 5 if bins.method == ROTATED else 4
+    per_image = _is_list_per_image(boxes, width)
+    named = {name: level.images for name, level in inputs.items()}
     if per_image:
-        named = {f"boxes[{image}]": entry for image, entry in enumerate(boxes)}
-        input, *boxes = take_arrays(op, input=input, **named)
+        named |= {f"boxes[{image}]": entry for image, entry in enumerate(boxes)}
     else:
-        input, boxes = take_arrays(op, input=input, boxes=boxes)
-    images, channels_last = check_images(op, input, layout)
-    if len(images) > MAX_BATCH:
+        named["boxes"] = boxes
+    arrays = take_arrays(op, **named, **others)
+    levels: list[Level] = []
+    for (name, level), array in zip(inputs.items(), arrays, strict=False):
+        images, _ = check_images(op, array, layout, name, takes_uint8)
+        if levels:
+            _check_alike(op, name, images, levels[0].images)
+        levels.append(Level(images, *level[1:]))
+
+    batch, channels = images.shape[:2]
+    if batch > MAX_BATCH:
         raise ValueError(
-            f"{op}: input must have at most 2**24 images, got {len(images)}; split the batch"
+            f"{op}: {name} must have at most 2**24 images, got {batch}; split the batch"
         )
-    check = _check_list if per_image else _check_array
-    regions = check(op, boxes, len(images))
-    if (per_image or boxes.ndim == 3) and count_regions(regions) >= AXIS_LIMIT:
+    if channels % bins.group:
+        raise ValueError(
+            f"{op}: input's channels must be a multiple of the {bins.rows} × {bins.columns} = "
+            f"{bins.group} bins of output_size, got {channels} in layout {layout!r}"
+        )
+    boxes = arrays[len(inputs) : len(named)]
+    regions = (
+        _check_list(op, boxes, batch, width)
+        if per_image
+        else _check_array(op, boxes[0], batch, width)
+    )
+    if (per_image or boxes[0].ndim == 3) and count_regions(regions) >= AXIS_LIMIT:
         raise ValueError(f"{op}: boxes must number fewer than 2**31, got {count_regions(regions)}")
-    return images, regions, channels_last
+    return levels, regions, arrays[len(named) :]
+
+
+def _check_alike(op: str, name: str, images: Array, first: Array) -> None:
+    if images.dtype != first.dtype:
+        raise TypeError(
+            f"{op}: {name} must have the first's dtype, {first.dtype}, got {images.dtype}"
+        )
+    if images.shape[:2] != first.shape[:2]:
+        raise ValueError(
+            f"{op}: {name} must have the first's batch size and channels, {first.shape[:2]}, "
+            f"got {images.shape[:2]}"
+        )
 
 
 def count_regions(regions: Regions) -> int:
@@ -66,46 +136,47 @@ def count_regions(regions: Regions) -> int:
     return math.prod(regions.shape[:-1])
 
 
-def _is_list_per_image(boxes: Any) -> bool:
+def _is_list_per_image(boxes: Any, width: int) -> bool:
     """Whether `boxes` lists images, and not the rows of a [K, 5] array."""
     if not isinstance(boxes, (list, tuple)) or not boxes:
         return False
     first = boxes[0]
     if isinstance(first, list | tuple):
         return not first or isinstance(first[0], list | tuple) or getattr(first[0], "ndim", 0) > 0
-    return not np.isscalar(first) and getattr(first, "shape", None) != (5,)
+    return not np.isscalar(first) and getattr(first, "shape", None) != (width + 1,)
 
 
-def _check_list(op: str, boxes: list[Array], batch: int) -> Regions:
-    boxes = [entry.reshape(0, 4) if entry.shape == (0,) else entry for entry in boxes]
+def _check_list(op: str, boxes: list[Array], batch: int, width: int) -> Regions:
+    boxes = [entry.reshape(0, width) if entry.shape == (0,) else entry for entry in boxes]
     for image, entry in enumerate(boxes):
-        if entry.ndim != 2 or entry.shape[1] != 4:
+        if entry.ndim != 2 or entry.shape[1] != width:
             raise ValueError(
-                f"{op}: boxes[{image}] must be [L, 4], got {entry.shape}; "
+                f"{op}: boxes[{image}] must be [L, {width}], got {entry.shape}; "
                 "in a list, a box's place gives its image, so it has no index column"
             )
     if len(boxes) != batch:
         raise ValueError(
-            f"{op}: boxes must have one [L, 4] array for each of the {batch} images, "
+            f"{op}: boxes must have one [L, {width}] array for each of the {batch} images, "
             f"got {len(boxes)}; give an image without boxes an empty array"
         )
     return boxes[0][None] if batch == 1 else boxes
 
 
-def _check_array(op: str, boxes: Array, batch: int) -> Regions:
+def _check_array(op: str, boxes: Array, batch: int, width: int) -> Regions:
     if boxes.shape == (0,):
-        return boxes.reshape(0, 5)
+        return boxes.reshape(0, width + 1)
     if boxes.ndim == 3:
-        if boxes.shape[0] != batch or boxes.shape[2] != 4:
+        if boxes.shape[0] != batch or boxes.shape[2] != width:
             raise ValueError(
-                f"{op}: boxes with a batch axis must be [{batch}, L, 4] to match input, "
+                f"{op}: boxes with a batch axis must be [{batch}, L, {width}] to match input, "
                 f"got {boxes.shape}"
             )
         return boxes
-    if boxes.ndim != 2 or boxes.shape[1] != 5:
-        remedy = "; for one image pass [boxes]" if boxes.shape[1:] == (4,) else ""
+    if boxes.ndim != 2 or boxes.shape[1] != width + 1:
+        remedy = "; for one image pass [boxes]" if boxes.shape[1:] == (width,) else ""
         raise ValueError(
-            f"{op}: boxes must be [K, 5] with the image index first, got {boxes.shape}{remedy}"
+            f"{op}: boxes must be [K, {width + 1}] with the image index first, "
+            f"got {boxes.shape}{remedy}"
         )
     # On a GPU this would need a sync, so there the kernel answers a bad index with NaN.
     if type(boxes) is np.ndarray:

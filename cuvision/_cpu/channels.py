@@ -4,8 +4,8 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
+from cuvision._core.allocation import aligned_empty
 from cuvision._core.dtypes import Array, compute_dtype
-from cuvision._cpu.arrays import empty
 from cuvision._cpu.jit import DenseOutput, Input, inline, kernel
 from cuvision._cpu.memory import (
     TRANSPOSE_SIDE,
@@ -16,8 +16,9 @@ from cuvision._cpu.memory import (
     store,
     store_first,
     transpose_tile,
+    zero_of,
 )
-from cuvision._cpu.simd import Vector, lane_numbers, minimum
+from cuvision._cpu.simd import Vector, cast, lane_numbers, minimum
 from cuvision._cpu.threads import share, spread, threads_for
 
 MAX_LANES = 32  # two cache lines of float32: enough work per tap to hide its bookkeeping
@@ -34,23 +35,47 @@ _REGROUP_COST = 0.4  # nanoseconds per element
 SlabWork: TypeAlias = Callable[[Array, int, Array, int, int], None]
 
 
-def vector_form(images: Array) -> tuple[int, int]:
-    """The lanes and the kind of read that suit the channels of [N, C, H, W] images."""
-    channels = images.shape[1]
-    if channels > 1 and images.strides[1] != images.itemsize:
+def lanes_for(channels: int) -> int:
+    return 4 if channels <= 4 else 16 if channels <= 16 else MAX_LANES
+
+
+def vector_form(images: Array, group: int = 1) -> tuple[int, int]:
+    """The lanes and the kind of read that suit every `group`-th channel of [N, C, H, W] images."""
+    channels = images.shape[1] // group
+    if channels > 1 and images.strides[1] * group != images.itemsize:
         return 4, STRIDED  # few planes at once, or they evict each other from the cache
-    lanes = 4 if channels <= 4 else 16 if channels <= 16 else MAX_LANES
+    lanes = lanes_for(channels)
+    if channels < 4 and images.itemsize < 4:  # before AVX-512, no masked load is so narrow
+        return lanes, STRIDED
     return lanes, MASKED if channels % lanes else WHOLE
 
 
 @inline
-def load_channels(images: Array, at: int, count: int, lanes: int, form: int) -> Vector:
-    """`count` channels from byte `at` of [N, C, H, W] images. Further lanes mean nothing."""
+def load_channels(images: Array, at: int, run: tuple[int, int], lanes: int, form: int) -> Vector:
+    """From byte `at`, a `run` of channels: their count and their step. Other lanes mean nothing."""
+    count, step = run
     if form == WHOLE:
         return load(images, at, lanes)
     if form == MASKED:
         return load_first(images, at, count, lanes)
-    return gather(images, at, minimum(lane_numbers(lanes), count - 1) * images.strides[1], 1)
+    return gather(images, at, minimum(lane_numbers(lanes), count - 1) * step, 1)
+
+
+@inline
+def read_tile(planes: Array, at: int, size: tuple[int, int], tile: Array, lanes: int) -> None:
+    """The reverse of `write_tile`."""
+    locations, channels = size
+    _, channel_step, location_step = planes.strides
+    if channel_step == planes.itemsize:
+        for location in range(locations):
+            store(
+                tile,
+                (location, 0),
+                load_first(planes, at + location * location_step, channels, lanes),
+            )
+    else:
+        target = (0, tile.itemsize, tile.strides[0])
+        copy_planes(planes, (at, channel_step, location_step), tile, target, size, False)
 
 
 @inline
@@ -60,7 +85,7 @@ def write_tile(tile: Array, size: tuple[int, int], out: Array, at: int, lanes: i
     _, channel_step, location_step = out.strides
     if channel_step == out.itemsize:
         for location in range(locations):
-            vector = load(tile, (location, 0), lanes)
+            vector = cast(load(tile, (location, 0), lanes), zero_of(out))
             if channels == lanes:
                 store(out, at + location * location_step, vector)
             else:
@@ -132,11 +157,11 @@ def run_regrouped(
     share_each = len(slabs) < 2 * threads
 
     def worker(mine: Iterator[tuple[int, int, slice]]) -> None:
-        memory = empty((slab_images * height * width * slab_channels,), real)
+        memory = aligned_empty((slab_images * height * width * slab_channels,), real)
         for first, last, chosen in mine:
             source = images[first:last, chosen]
             slab = memory[: source.size].reshape(last - first, height, width, -1)
-            regroup = functools.partial(_regroup, source, slab)
+            regroup = functools.partial(regroup_rows, source, slab)
             spread(regroup, 0, len(slab) * height, share_each * source.size * _REGROUP_COST)
             use = functools.partial(work, slab.transpose(0, 3, 1, 2), first, out[:, chosen])
             spread(use, first_items[first], first_items[last], share_each * cost / len(slabs))
@@ -145,7 +170,7 @@ def run_regrouped(
 
 
 @kernel
-def _regroup(images: Input, slab: DenseOutput, start: int, stop: int) -> None:
+def regroup_rows(images: Input, slab: DenseOutput, start: int, stop: int) -> None:
     """Copy rows [start, stop), counted through the batch, from [N, C, H, W] to [N, H, W, C]."""
     _, channels, height, width = images.shape
     image_step, channel_step, row_step, column_step = images.strides

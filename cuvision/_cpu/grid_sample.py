@@ -8,11 +8,11 @@ import functools
 
 import numpy as np
 
+from cuvision._core.allocation import aligned_empty
 from cuvision._core.arrays import converted
 from cuvision._core.dtypes import FLOAT32, Array, compute_dtype, is_half
 from cuvision._core.images import flat_planes, result_shape
 from cuvision._core.sampling import Sampling
-from cuvision._cpu.arrays import empty
 from cuvision._cpu.channels import (
     TILE,
     is_worth_regrouping,
@@ -41,7 +41,9 @@ from cuvision._cpu.threads import spread
 def grid_sample(images: Array, grid: Array, sampling: Sampling, channels_last: bool) -> Array:
     batch, channels, height, width = images.shape
     _, rows, columns, _ = grid.shape
-    result = empty(result_shape(batch, channels, rows, columns, channels_last), images.dtype)
+    result = aligned_empty(
+        result_shape(batch, channels, rows, columns, channels_last), images.dtype
+    )
     if result.size == 0:
         return result
     out = flat_planes(result, channels_last)
@@ -105,6 +107,7 @@ def _sample_channels(
         later = look_ahead(images, grid, image, first, probes)
         for channel in range(0, channels, lanes):
             count = minimum(channels - channel, lanes)
+            run = count, channel_step
             source = (image - first_image) * image_step + channel * channel_step
             for location in range(length):
                 if location % (PROBE_SPACING // 2) == 0:
@@ -119,7 +122,7 @@ def _sample_channels(
                         row = peek(offsets, (0, y, location))
                         pixel = splat(zero, lanes)
                         if not (row | column) & OUTSIDE:
-                            pixel = load_channels(images, source + row + column, count, lanes, form)
+                            pixel = load_channels(images, source + row + column, run, lanes, form)
                         down = fma(pixel, peek(weights, (0, y, location)), down)
                     total = fma(down, peek(weights, (1, x, location)), total)
                 store(results, (location, 0), total)

@@ -1,6 +1,7 @@
-"""float16 and bfloat16, which numba lacks: arrays of them reach kernels as bits.
+"""The types that are only stored, and load as float32: float16, bfloat16 and uint8.
 
-No kernel takes real 16-bit integers, so those two types are free to stand for the halves.
+numba lacks the halves, so arrays of them reach kernels as bits. No kernel takes real 16-bit
+integers, so those two types are free to stand for the halves.
 """
 
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
-from cuvision._cpu.ir import I16, I32, constant, shaped_like
+from cuvision._cpu.ir import I8, I16, I32, call_llvm, constant, shaped_like
 
 FLOAT16_BITS = types.uint16
 BFLOAT16_BITS = types.int16
@@ -20,7 +21,7 @@ _REBIAS = (127 - 15) << 23  # float32's exponent bias less float16's, in place
 
 def value_type(stored: Any) -> Any:
     """The type that an array's elements have once loaded."""
-    return types.float32 if stored in (FLOAT16_BITS, BFLOAT16_BITS) else stored
+    return types.float32 if stored in (FLOAT16_BITS, BFLOAT16_BITS, types.uint8) else stored
 
 
 def widen(context: Any, builder: Any, stored: Any, value: Any) -> Any:
@@ -28,6 +29,8 @@ def widen(context: Any, builder: Any, stored: Any, value: Any) -> Any:
     if stored == value_type(stored):
         return value
     floats = shaped_like(value, _FLOAT)
+    if stored == types.uint8:
+        return builder.uitofp(value, floats)
     if stored == FLOAT16_BITS and _converts_float16(context):
         return builder.fpext(builder.bitcast(value, shaped_like(value, ir.HalfType())), floats)
     bits = builder.zext(value, shaped_like(value, I32))
@@ -38,8 +41,13 @@ def widen(context: Any, builder: Any, stored: Any, value: Any) -> Any:
 
 def narrow(context: Any, builder: Any, stored: Any, value: Any) -> Any:
     """A scalar or vector ready to store, rounded half to even."""
+    wanted = shaped_like(value, context.get_value_type(value_type(stored)))
+    if value.type != wanted:  # a result of another width than the sums
+        value = (builder.fpext if stored == types.float64 else builder.fptrunc)(value, wanted)
     if stored == value_type(stored):
         return value
+    if stored == types.uint8:
+        return _saturate(builder, value)
     halves = shaped_like(value, I16)
     if stored == FLOAT16_BITS and _converts_float16(context):
         return builder.bitcast(builder.fptrunc(value, shaped_like(value, ir.HalfType())), halves)
@@ -50,6 +58,17 @@ def narrow(context: Any, builder: Any, stored: Any, value: Any) -> Any:
         rounded, nan = _shift_rounding(builder, bits, 16), 0x7FC0
     is_nan = builder.fcmp_unordered("uno", value, value)
     return builder.trunc(builder.select(is_nan, constant(bits.type, nan), rounded), halves)
+
+
+def _saturate(builder: Any, value: Any) -> Any:
+    """As uint8. NaN fails the first comparison, and so becomes 0."""
+    for symbol, limit in ((">", 0), ("<", 255)):
+        bound = constant(value.type, limit)
+        value = builder.select(builder.fcmp_ordered(symbol, value, bound), value, bound)
+    whole = builder.fptosi(
+        call_llvm(builder, "rint.{}", value.type, value), shaped_like(value, I32)
+    )
+    return builder.trunc(whole, shaped_like(value, I8))
 
 
 def _converts_float16(context: Any) -> bool:

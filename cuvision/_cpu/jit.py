@@ -6,7 +6,7 @@ arguments' forms from their annotations instead, so only dtypes and `Static` val
 
 import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, NamedTuple, TypeAlias, TypeVar, cast, get_type_hints
 
 import numba
@@ -17,6 +17,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from cuvision._core.dtypes import Array, DType, is_bfloat16
 from cuvision._cpu.cache import KernelCache
 from cuvision._cpu.half import BFLOAT16_BITS, FLOAT16_BITS
+from cuvision._cpu.ir import operation
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -56,6 +57,17 @@ def inline(function: Function) -> Function:
     """Compile a helper into the kernels that call it."""
     compiled = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
     return cast(Function, compiled)
+
+
+def chooser(helpers: Mapping[int, Any]) -> Callable[[int], Any]:
+    """For kernels, a function from a `Static` to one of `helpers`. The others are not compiled."""
+
+    @operation
+    def choose(typing: Any, key: Any) -> Any:
+        helper = types.Dispatcher(helpers[key.literal_value])
+        return helper(key), lambda context, *_: context.get_dummy_value()
+
+    return choose
 
 
 def kernel(function: Function) -> Function:

@@ -15,9 +15,9 @@ _COST_PER_BYTE = 0.05  # nanoseconds
 
 def masks_to_boxes(masks: Array) -> Array:
     if masks.dtype.kind in "biu" and masks.itemsize != 2:
-        masks = masks.view(f"u{masks.itemsize}")
+        masks = masks.view(f"i{masks.itemsize}")
     elif not is_float(masks.dtype):  # to kernels, 16-bit integers are halves
-        masks = (masks != 0).view(np.uint8)
+        masks = (masks != 0).view(np.int8)
     is_by_column = masks.strides[1] == masks.itemsize != masks.strides[2]
     result = np.empty((len(masks), 4), FLOAT32)
     lines = masks.swapaxes(1, 2) if is_by_column else masks

@@ -1,99 +1,96 @@
-"""Region geometry. ``raw_kernels/regions.cuh`` places samples with the same arithmetic."""
-
-from typing import Any
+"""The table of regions that kernels read, and the order in which they visit it."""
 
 import numpy as np
 
 from cuvision._core.arrays import converted
-from cuvision._core.dtypes import Array, DType
-from cuvision._core.regions import Bins, Regions, count_regions
-from cuvision._cpu.jit import inline
-from cuvision._cpu.memory import peek, store
-from cuvision._cpu.simd import cast, ceil, floor, maximum, minimum
+from cuvision._core.dtypes import INDEX, Array, DType
+from cuvision._core.regions import PADDING_IMAGE, ROTATED, Bins, Level, Regions, count_regions
+from cuvision._cpu.jit import DenseOutput, Input, inline, kernel
+from cuvision._cpu.memory import peek, store, zero_of
+from cuvision._cpu.simd import cast, maximum, minimum
 
-_ONE, _HALF = np.float32(1), np.float32(0.5)  # a Python float would make float32 sums float64
+_BAND_ROWS = 32
+_ELSEWHERE = 2**62  # the place of another level's region
 
 
 def region_table(regions: Regions, real: DType) -> Array:
-    """Regions in any of their forms as a [K, 5] array of the compute type."""
+    """Regions in any form as one array of the compute type, with the image index first."""
     if not isinstance(regions, list) and regions.ndim == 2:
         return converted(regions, real)
-    table = np.empty((count_regions(regions), 5), real)
+    table = np.empty((count_regions(regions), regions[0].shape[-1] + 1), real)
     if isinstance(regions, list):
         table[:, 0] = np.arange(len(regions)).repeat([len(boxes) for boxes in regions])
         np.concatenate([converted(boxes, real) for boxes in regions], out=table[:, 1:])
     else:
-        by_image = table.reshape(*regions.shape[:2], 5)
+        by_image = table.reshape(*regions.shape[:2], -1)
         by_image[..., 0] = np.arange(len(regions))[:, None]
         by_image[..., 1:] = converted(regions, real)
     return table
 
 
-def tap_capacity(bins: Bins, height: int, width: int) -> int:
-    """How long the tables of `place_axis_taps` must be, for either axis of any region."""
-    rows, columns, _, samples, _ = bins
-    # Bins share at most two pixels with the next. Twice the sides allows for the rounding of
-    # positions in a region of astronomical size.
-    pairs = height + width + rows + columns
-    if samples:
-        pairs = min(pairs, samples * (rows + columns))
-    return rows + columns + 2 * pairs + 3
+def survey(table: Array, level: Level, bins: Bins) -> tuple[Array, Array, float]:
+    """A level's regions in visiting order, every region's place, and about how much they read.
+
+    Proposals crowd around objects. Taken in this order, they find their pixels in the cache.
+    """
+    places = np.empty(len(table), INDEX)
+    _, _, height, width = level.images.shape
+    count, reads = _survey(table, bins, *level[1:], height, width, places)
+    return places.argsort(kind="stable")[:count], places, reads
+
+
+def first_of_each_image(order: Array, places: Array, batch: int) -> list[int]:
+    """Where in `order` each image's regions start, and the last one's end."""
+    starts: list[int] = places[order].searchsorted(np.arange(batch + 1) << 32).tolist()
+    return starts
 
 
 @inline
-def place_axis_taps(
-    edges: tuple[Any, Any], bins: Bins, axis: int, images: Array, taps: tuple[Array, Array]
-) -> None:
-    """Turn one axis of a region (0 for rows) into weighted pixels, each at most once to a bin.
+def is_finite(table: Array, region: int) -> bool:
+    total = zero_of(table)
+    for column in range(1, table.shape[1]):
+        total += peek(table, (region, column)) * zero_of(table)
+    return bool(total == 0)
 
-    Averaging bilinear samples separates by axis. Row `axis` of the two `taps` arrays gets the taps'
-    distances in bytes and their weights. Ahead of the distances stand the positions in that row at
-    which each bin's taps start, and the last bin's end.
-    """
-    offsets, weights = taps
-    size, step = images.shape[2 + axis], images.strides[2 + axis]
-    count = bins.columns if axis else bins.rows
-    scale = cast(bins.scale, edges[0])
-    shift = cast(0.5 * bins.aligned, scale)
-    origin = edges[0] * scale - shift
-    length = edges[1] * scale - shift - origin
-    if not bins.aligned:
-        length = maximum(length, 1)
-    bin_length = length / cast(count, scale)
-    samples = cast(bins.samples, scale) if bins.samples else ceil(bin_length)
-    share = _ONE / samples
 
-    used = count + 1
-    for index in range(count):
-        store(offsets, (axis, index), used)
-        bin_start = origin + cast(index, scale) * bin_length
-        skipped, visited = cast(0, scale), samples
-        if not bins.samples and samples > 8:
-            # Adaptive samples are half a pixel to a pixel apart, so few can be in the image.
-            skipped = maximum(floor((-_ONE - bin_start) * (samples / bin_length)) - _ONE, 0)
-            visited = minimum(maximum(samples - skipped, 0), 2 * size + 8)
-        latest = -2
-        for sample in range(int(maximum(visited, 0))):
-            # An inverted region is walked backwards, so that pixels always come in rising order.
-            number = skipped + cast(bins.samples - 1 - sample if length < 0 else sample, scale)
-            position = bin_start + (number + _HALF) * bin_length / samples
-            if position > cast(size, scale) or used + 2 > offsets.shape[1]:
-                break
-            if not position >= -1:
-                continue
-            position = maximum(position, 0)
-            pixel = minimum(int(position), size - 1)
-            has_next = pixel < size - 1
-            fraction = position - cast(pixel, scale) if has_next else cast(0, scale)
-            if pixel > latest:
-                store(offsets, (axis, used), pixel * step)
-                store(weights, (axis, used), 0)
-                used, latest = used + 1, pixel
-            if has_next and pixel == latest:
-                store(offsets, (axis, used), (pixel + 1) * step)
-                store(weights, (axis, used), 0)
-                used, latest = used + 1, pixel + 1
-            own, last = (axis, used - 1 - has_next), (axis, used - 1)
-            store(weights, own, peek(weights, own) + (_ONE - fraction) * share)
-            store(weights, last, peek(weights, last) + fraction * share)
-    store(offsets, (axis, count), used)
+@inline
+def hull_of(table: Array, region: int, scale: float, method: int) -> tuple[float, ...]:
+    """Left, top, right and bottom of a box, in pixels, that is about the region or larger."""
+    x, y = peek(table, (region, 1)) * scale, peek(table, (region, 2)) * scale
+    third, fourth = peek(table, (region, 3)) * scale, peek(table, (region, 4)) * scale
+    if method == ROTATED:
+        radius = np.hypot(third, fourth) / 2
+        return x - radius, y - radius, x + radius, y + radius
+    return minimum(x, third), minimum(y, fourth), maximum(x, third), maximum(y, fourth)
+
+
+@kernel
+def _survey(
+    table: Input,
+    bins: Bins,
+    scale: float,
+    least_area: float,
+    area_limit: float,
+    height: int,
+    width: int,
+    places: DenseOutput,
+) -> tuple[int, float]:
+    """Key each of the level's regions by image, band and column."""
+    count, reads = 0, 0.0
+    for region in range(len(table)):
+        area = peek(table, (region, 3)) - peek(table, (region, 1))
+        area = maximum(area * (peek(table, (region, 4)) - peek(table, (region, 2))), 0)
+        if area < cast(least_area, area) or area >= cast(area_limit, area):
+            store(places, (region,), _ELSEWHERE)
+            continue
+        left, top, right, bottom = hull_of(table, region, scale, bins.method)
+        rows = minimum(bottom - top, 2 * bins.samples * bins.rows if bins.samples else height)
+        columns = minimum(right - left, 2 * bins.samples * bins.columns if bins.samples else width)
+        if peek(table, (region, 0)) == PADDING_IMAGE or not is_finite(table, region):
+            rows = columns = 0
+        count, reads = count + 1, reads + (rows + bins.rows) * (columns + bins.columns)
+        image = int(maximum(peek(table, (region, 0)), 0))  # padding goes with the first image
+        band = int(minimum(maximum((top + bottom) / (2 * _BAND_ROWS), 0), 0xFFFF))
+        column = int(minimum(maximum((left + right) / 2, 0), 0xFFFF))
+        store(places, (region,), image << 32 | band << 16 | column)
+    return count, reads

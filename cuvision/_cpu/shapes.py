@@ -6,13 +6,10 @@ length before it types the branches, so a kernel holds the code of its own kind 
 
 from typing import Any
 
-from numba import types
-
 from cuvision._core.boxes import IOS, WIDTHS
 from cuvision._cpu.boxes import BOX_FIELDS, Shape, intersection, overlap_ratio, read_boxes
 from cuvision._cpu.functions import epsilon
-from cuvision._cpu.ir import operation
-from cuvision._cpu.jit import inline
+from cuvision._cpu.jit import chooser, inline
 from cuvision._cpu.quads import QUAD_FIELDS, precedes, read_quads, shared_by_quads
 from cuvision._cpu.rectangles import RECTANGLE_FIELDS, read_rectangles, shared_by_rectangles
 from cuvision._cpu.simd import Vector, cast, mask_bits, minimum, where, where_each
@@ -22,14 +19,10 @@ LANES = 16
 FIELDS = [{4: BOX_FIELDS, 5: RECTANGLE_FIELDS, 8: QUAD_FIELDS}[width] for width in WIDTHS]
 SLACK = 0.999  # keeps a bound on an overlap clear of rounding in the overlap itself
 
-_READERS = {BOX_FIELDS: read_boxes, RECTANGLE_FIELDS: read_rectangles, QUAD_FIELDS: read_quads}
-
-
-@operation
-def reader_for(typing: Any, fields: Any) -> Any:
-    """``read(boxes, rows, box_format)``, which gives the boxes that start at the bytes `rows`."""
-    kind = types.Dispatcher(_READERS[fields.literal_value])
-    return kind(fields), lambda context, *_: context.get_dummy_value()
+# By number of fields: read(boxes, rows, box_format), for boxes that start at the bytes `rows`.
+reader_for = chooser(
+    {BOX_FIELDS: read_boxes, RECTANGLE_FIELDS: read_rectangles, QUAD_FIELDS: read_quads}
+)
 
 
 @inline

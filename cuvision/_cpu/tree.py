@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from cuvision._core.allocation import aligned_empty
 from cuvision._core.boxes import IOS
 from cuvision._core.dtypes import Array, compute_dtype
-from cuvision._cpu.arrays import empty
 from cuvision._cpu.boxes import BOX_FIELDS, Shape, intersection
 from cuvision._cpu.curve import curve_order
 from cuvision._cpu.jit import DenseInput, DenseOutput, Input, Static, inline, kernel
@@ -48,7 +48,10 @@ def plant(
     placement = curve_order(boxes, box_format, members, fields, FAN) if is_many else members
     leaves = -(-count // FAN)
     branches = -(-(leaves - 1) // (FAN - 1))
-    nodes, areas = empty((branches + leaves, fields, FAN), real), empty((branches, 2, FAN), real)
+    nodes, areas = (
+        aligned_empty((branches + leaves, fields, FAN), real),
+        aligned_empty((branches, 2, FAN), real),
+    )
     alive = np.zeros(len(nodes), np.int32)
     _fill(boxes, box_format, placement, nodes, areas, alive, places, fields)
     return nodes, areas, alive

@@ -7,7 +7,7 @@ import cupy
 from cuvision._core.dtypes import Array, compute_dtype
 from cuvision._core.images import result_shape
 from cuvision._core.sampling import Sampling
-from cuvision._gpu.images import ENOUGH_BLOCKS, plan_access
+from cuvision._gpu.images import ENOUGH_BLOCKS, describe_images, describe_planes, plan_access
 from cuvision._gpu.loader import MOST_BLOCKS_YZ, blocks_for, load_kernel, steps_of, type_name
 from cuvision._gpu.taps import describe_axis
 
@@ -35,13 +35,17 @@ def grid_sample(images: Array, grid: Array, sampling: Sampling, channels_last: b
             return result
         if grid.dtype != images.dtype:
             grid = grid.astype(compute_dtype(images.dtype), copy=False)
-        access = plan_access(images, height * width, channels_last, grid, result)
+        access = plan_access([images], channels_last, grid, result)
+        record, planes = (
+            describe_images(images),
+            describe_planes(channels, height * width, channels_last),
+        )
         launch = load_kernel(
             "grid_sample", "grid_sample",
             **access.options, TAPS=sampling.taps, GRID=type_name(grid.dtype),
         )  # fmt: skip
-        down = describe_axis(access.images.height, access.images.row_step, sampling)
-        across = describe_axis(access.images.width, access.images.column_step, sampling)
+        down = describe_axis(record.height, record.row_step, sampling)
+        across = describe_axis(record.width, record.column_step, sampling)
         block = (access.lanes, _THREADS // access.lanes)
         tiles = blocks_for(height * width, block[1])
         # Each split places the taps again, so there are no more than it takes to fill the GPU.
@@ -50,8 +54,8 @@ def grid_sample(images: Array, grid: Array, sampling: Sampling, channels_last: b
         for first in range(0, batch, MOST_BLOCKS_YZ):
             launch(
                 (tiles, splits, min(batch - first, MOST_BLOCKS_YZ)), block,
-                images, access.images, grid, _describe(grid),
-                down, across, sampling.padding, first, result, access.planes,
+                images, record, grid, _describe(grid),
+                down, across, sampling.padding, first, result, planes,
             )  # fmt: skip
     return result
 

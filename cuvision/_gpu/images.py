@@ -11,7 +11,8 @@ NARROW_INDEX_LIMIT = 2**29
 ENOUGH_BLOCKS = 4096
 
 _VECTOR_BYTES = 16
-_STRIDED_PACK = 4
+STRIDED_PACK = 4
+_STORAGES = ("float16", "bfloat16", "float32", "float64", "uint8")
 
 
 class Images(NamedTuple):
@@ -31,40 +32,72 @@ class Planes(NamedTuple):
     location_step: int
 
 
-class Access(NamedTuple):
-    """How a kernel is to go through the images and the result."""
+class Result(NamedTuple):
+    image_step: int
+    channel_step: int
+    row_step: int
+    column_step: int
+    storage: int
+    has_packs: bool
 
-    images: Images
-    planes: Planes
+
+class Access(NamedTuple):
+    """How a kernel is to go through the channels."""
+
     options: dict[str, str | int]
     pack: int  # channels that a thread takes at a time
     lanes: int  # adjacent threads that take adjacent packs of one location; a power of two
 
 
-def plan_access(images: Array, locations: int, channels_last: bool, *others: Array) -> Access:
-    """For a result with `locations` in each plane. `others` are the result and the other inputs."""
-    record = Images(*images.shape, *steps_of(images))
-    channels = record.channels
-    planes = Planes(channels * locations, *((1, channels) if channels_last else (locations, 1)))
+def describe_images(images: Array) -> Images:
+    return Images(*images.shape, *steps_of(images))
+
+
+def describe_planes(channels: int, locations: int, channels_last: bool) -> Planes:
+    return Planes(channels * locations, *((1, channels) if channels_last else (locations, 1)))
+
+
+def describe_result(out: Array, pack: int) -> Result:
+    """For ``results.cuh``, from an [N, C, H, W] view."""
+    storage = _STORAGES.index(type_name(out.dtype))
+    return Result._make((*steps_of(out), storage, _has_packs(out, pack)))
+
+
+def plan_access(inputs: list[Array], channels_last: bool, *others: Array) -> Access:
+    """For [N, C, H, W] `inputs` that share their channels. `others` are the kernel's other arrays.
+
+    `channels_last` is the result's.
+    """
+    images = inputs[0]
     pack = _VECTOR_BYTES // images.itemsize
-    is_vectored = (
-        record.channel_step == 1
-        and images.data.ptr % _VECTOR_BYTES == 0
-        and (channels | record.image_step | record.row_step | record.column_step) % pack == 0
-    )
-    pack = pack if is_vectored else _STRIDED_PACK
+    # Sixteen uint8 channels would take too many registers once they are floats.
+    is_vectored = images.itemsize > 1 and all(_has_packs(array, pack) for array in inputs)
+    pack = pack if is_vectored else STRIDED_PACK
     # A warp along the channels serves channels-last memory, and one along the locations serves
     # planes. Four lanes, for a mix of the two, leave neither side with part-used sectors.
-    reads_adjacent = abs(record.channel_step) == 1
+    reads_adjacent = abs(images.strides[1]) == images.itemsize
     most_lanes = 32 if reads_adjacent and channels_last else 4 if reads_adjacent else 1
-    lanes = min(most_lanes, 1 << (blocks_for(channels, pack).bit_length() - 1))
-    is_narrow = all(_reach(array) < NARROW_INDEX_LIMIT for array in (images, *others))
-    options: dict[str, str | int] = {
-        "DATA": type_name(images.dtype),
+    lanes = min(most_lanes, 1 << (blocks_for(images.shape[1], pack).bit_length() - 1))
+    return Access(image_options(images, is_vectored, *inputs[1:], *others), pack, lanes)
+
+
+def image_options(data: Array, is_vectored: bool, *others: Array) -> dict[str, str | int]:
+    is_narrow = all(_reach(array) < NARROW_INDEX_LIMIT for array in (data, *others))
+    return {
+        "DATA": type_name(data.dtype),
         "INDEX": "int" if is_narrow else "int64",
         "VECTORED": int(is_vectored),
     }
-    return Access(record, planes, options, pack, lanes)
+
+
+def _has_packs(images: Array, pack: int) -> bool:
+    """Whether the channels lie in whole packs, each aligned to its size or to 16 bytes."""
+    image_step, channel_step, row_step, column_step = steps_of(images)
+    return bool(
+        channel_step == 1
+        and images.data.ptr % min(pack * images.itemsize, _VECTOR_BYTES) == 0
+        and (images.shape[1] | image_step | row_step | column_step) % pack == 0
+    )
 
 
 def _reach(array: Array) -> int:

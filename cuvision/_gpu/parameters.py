@@ -41,11 +41,13 @@ class Declarations:
     def converters(self, kernel: str) -> list[Callable[[Any], Any]]:
         """For each of a kernel's parameters, a function that makes an argument fit it."""
         (parameters,) = re.findall(rf"__launch_bounds__\(.*?\)\s+{kernel}\(([^)]*)\)", self._source)
-        converters = []
+        converters: list[Callable[[Any], Any]] = []
         for parameter in parameters.split(","):
             kind, *_, name = (word for word in re.findall(r"\w+", parameter) if word != "const")
             kind = self._resolve(kind)
-            if "*" in parameter:
+            if kind == "void":  # another argument says what it points to
+                converters.append(lambda array: array)
+            elif "*" in parameter:
                 converters.append(_pointer_to(kind, f"{kernel}: {name}"))
             elif kind in _STORED:
                 converters.append(np.dtype(kind).type)

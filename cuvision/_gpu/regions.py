@@ -39,7 +39,8 @@ def describe_regions(regions: Regions, real: DType) -> tuple[Array, Boxes]:
 
 
 def _join(per_image: list[Array], real: DType) -> Array:
-    table = cupy.empty((count_regions(per_image), 5), real)
+    width = per_image[0].shape[1]
+    table = cupy.empty((count_regions(per_image), width + 1), real)
     per_image = [boxes if is_float(boxes.dtype) else boxes.astype(real) for boxes in per_image]
     by_dtype = defaultdict(list)
     first_row = 0
@@ -57,5 +58,5 @@ def _join(per_image: list[Array], real: DType) -> Array:
             unused = (0,) * (most - len(group))
             sources = Sources(*(column + unused for column in zip(*group, strict=True)))
             grid = (blocks_for(max(sources.length), _THREADS), len(group))
-            launch(grid, (_THREADS,), sources, table)
+            launch(grid, (_THREADS,), sources, width, table)
     return table

@@ -1,4 +1,4 @@
-"""Allocating the arrays that kernels work on."""
+"""Allocating the host arrays that kernels work on."""
 
 import math
 
@@ -10,7 +10,7 @@ CACHE_LINE = 64
 _WORTH_ALIGNING = 32 * 1024  # bytes; below this, finding the address costs more than it saves
 
 
-def empty(shape: tuple[int, ...], dtype: DType) -> Array:
+def aligned_empty(shape: tuple[int, ...], dtype: DType) -> Array:
     """An array that starts on a cache line, so no vector straddles two, if it is large."""
     size = math.prod(shape) * dtype.itemsize
     if size < _WORTH_ALIGNING:

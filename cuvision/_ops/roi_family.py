@@ -1,0 +1,107 @@
+"""The one path that every region op takes, forward and backward, once its bins are checked."""
+
+from typing import Any
+
+from cuvision._core.arrays import backend_for, converted, full_beside
+from cuvision._core.checks import check_flag
+from cuvision._core.dtypes import Array, compute_dtype
+from cuvision._core.images import (
+    as_planes,
+    check_layout,
+    check_result_dtype,
+    result_shape,
+    shape_of,
+    with_pixels,
+)
+from cuvision._core.interchange import to_framework, view_array
+from cuvision._core.outputs import new_result, take_output
+from cuvision._core.regions import MAX, Bins, Level, Regions, count_regions, take_regions
+
+SAME_DTYPE = object()  # in place of `dtype`, for an op that has no such argument
+
+
+def forward(
+    op: str,
+    inputs: dict[str, Level],
+    boxes: Any,
+    bins: Bins,
+    layout: str,
+    out: Any,
+    dtype: Any = SAME_DTYPE,
+    out_layout: str | None = None,
+) -> Array:
+    """`inputs` are by their arguments' names, and still hold the caller's own arrays."""
+    has_dtype = dtype is not SAME_DTYPE
+    levels, regions, _ = take_regions(op, inputs, boxes, bins, layout, has_dtype)
+    images = levels[0].images
+    channels_last = check_layout(op, "out_layout", layout if out_layout is None else out_layout)
+    shape = _pooled_shape(images, regions, bins, channels_last)
+    if out is not None and dtype is None:
+        dtype = check_result_dtype(op, "out's dtype", view_array(op, "out", out).dtype)
+    elif has_dtype and dtype is not None:
+        dtype = check_result_dtype(op, "dtype", dtype)
+    else:
+        dtype = images.dtype
+
+    if out is None:
+        result = new_result(images, shape, dtype)
+    else:
+        read = {name: level.images for name, level in zip(inputs, levels, strict=True)}
+        if isinstance(regions, list):
+            read |= {f"boxes[{image}]": entry for image, entry in enumerate(regions)}
+        else:
+            read["boxes"] = regions
+        result = take_output(op, out, shape, dtype, **read)
+    if result.size:
+        if not images.size or len(levels) > 1:
+            levels = [level._replace(images=with_pixels(level.images)) for level in levels]
+        backend_for(images, "roi_forward")(levels, regions, bins, as_planes(result, channels_last))
+    return to_framework(result, next(iter(inputs.values())).images) if out is None else out
+
+
+def backward(
+    op: str,
+    grad_output: Any,
+    inputs: dict[str, Level],
+    boxes: Any,
+    bins: Bins,
+    layout: str,
+    deterministic: Any,
+) -> list[Array]:
+    """The gradient of each of `inputs`."""
+    levels, regions, (grads,) = take_regions(
+        op, inputs, boxes, bins, layout, False, grad_output=grad_output
+    )
+    channels_last = check_layout(op, "layout", layout)
+    deterministic = check_flag(op, "deterministic", deterministic)
+    shape = _pooled_shape(levels[0].images, regions, bins, channels_last)
+    if grads.shape != shape:
+        raise ValueError(
+            f"{op}: grad_output must have the shape of the forward's result, {shape}, "
+            f"got {grads.shape}"
+        )
+    dtype = levels[0].images.dtype
+    if grads.dtype != dtype:  # neither is to be rounded to the other
+        grads = converted(grads, compute_dtype(dtype))
+        if bins.method == MAX:
+            levels = [
+                level._replace(images=converted(level.images, grads.dtype)) for level in levels
+            ]
+
+    gradients = []
+    for level in levels:
+        if grads.size and level.images.size:
+            run = backend_for(grads, "roi_backward")
+            planes = as_planes(grads, channels_last)
+            gradient = run(planes, level, regions, bins, channels_last, dtype, deterministic)
+        else:
+            gradient = full_beside(grads, shape_of(level.images, channels_last), dtype)
+        gradients.append(to_framework(gradient, grad_output))
+    return gradients
+
+
+def _pooled_shape(
+    images: Array, regions: Regions, bins: Bins, channels_last: bool
+) -> tuple[int, ...]:
+    channels = images.shape[1] // bins.group
+    return result_shape(count_regions(regions), channels, bins.rows, bins.columns, channels_last)

@@ -1,0 +1,129 @@
+// The pixels that each bin of a region reads, for any method. cuvision/_cpu/roi_rotated.py is the
+// twin of the rotated part.
+#include "angles.cuh"
+#include "regions.cuh"
+
+// Pixels [top, bottom) by [left, right).
+struct Window {
+  int top, bottom, left, right;
+  INLINE bool holds(int y, int x) const { return y >= top && y < bottom && x >= left && x < right; }
+};
+
+// Along one of a region's own axes.
+struct Range {
+  real low, high;
+};
+
+// Whether any of bins [first, last) of an axis may have a sample in `range`.
+INLINE bool reaches(const Edges& axis, int first, int last, Range range) {
+  const real start = axis.origin + real(first) * axis.bin_length, end = axis.origin + real(last) * axis.bin_length;
+  const real slack = (fabs(axis.origin) + fabs(end)) * epsilon<real>() * 4;
+  return !(fmax(start, end) + slack < range.low || fmin(start, end) - slack > range.high);
+}
+
+#if METHOD != ROTATED
+
+struct Footprint {
+  Edges down, across;
+
+  INLINE Footprint(const Region& region, real scale, const Bins& bins, int height, int width)
+      : down(region.y1 * scale, region.y2 * scale, bins, bins.rows, height),
+        across(region.x1 * scale, region.x2 * scale, bins, bins.columns, width) {}
+
+  INLINE Range rows_near(Window window) const { return {real(window.top) - 2, real(window.bottom) + 1}; }
+  INLINE Range columns_near(Window window) const { return {real(window.left) - 2, real(window.right) + 1}; }
+
+  // Calls visit(y, x, weight) for a line of the bin's pixels within `window`, and then end_line(),
+  // until all are done. Summing by lines keeps the sum of a huge bin accurate.
+  template <class Visit, class EndLine>
+  INLINE void for_each_pixel(int row, int column, Window window, Visit visit, EndLine end_line) const {
+    down.for_each_tap(row, [&](int y, real row_weight) {
+      if (y < window.top || y >= window.bottom) return;
+      across.for_each_tap(column, [&](int x, real weight) {
+        if (x >= window.left && x < window.right) visit(y, x, row_weight * weight);
+      });
+      end_line();
+    });
+  }
+};
+
+#else
+
+// Here the axes run through the region's centre, and its x1, y1, x2 and y2 are a centre and a size.
+struct Footprint {
+  Edges down, across;
+  real centre_x, centre_y;
+  Turn<real> turn;
+
+  INLINE Footprint(const Region& region, real scale, const Bins& bins, int height, int width)
+      : down(Centred{region.y2 * scale}, bins, bins.rows, height),
+        across(Centred{region.x2 * scale}, bins, bins.columns, width), centre_x(region.x1 * scale - real(0.5)),
+        centre_y(region.y1 * scale - real(0.5)), turn(cos_sin(within_a_turn(region.angle))) {}
+
+  INLINE Range projected(Window window, real per_x, real per_y) const {
+    const real width = real(window.right - window.left), height = real(window.bottom - window.top);
+    const real middle = (real(window.left) + (width - 1) / 2 - centre_x) * per_x +
+                        (real(window.top) + (height - 1) / 2 - centre_y) * per_y;
+    const real reach = ((width + 3) * fabs(per_x) + (height + 3) * fabs(per_y)) / 2;
+    return {middle - reach, middle + reach};
+  }
+  INLINE Range rows_near(Window window) const { return projected(window, turn.sin, turn.cos); }
+  INLINE Range columns_near(Window window) const { return projected(window, turn.cos, -turn.sin); }
+
+  // The samples of one bin of an axis that may lie in a range.
+  struct Run {
+    real start, spacing, skipped;
+    index_t count;
+
+    INLINE Run(const Edges& axis, int bin, Range range)
+        : start(axis.origin + real(bin) * axis.bin_length), spacing(axis.bin_length / axis.samples), skipped(0) {
+      real visited = axis.samples;
+      if (axis.samples > 4 && spacing > 0) {
+        skipped = at_least<real>(floor((range.low - start) / spacing), 0);
+        const real end = at_most(ceil((range.high - start) / spacing), axis.samples);
+        visited = clamped<real>(end - skipped, 0, (range.high - range.low) / spacing + 2);
+      }
+      // Far from the origin a range's ends are too coarse to bound it, but the image still does.
+      const real most = axis.fixed_samples ? axis.samples : real(1 << 30);
+      count = is_finite(spacing) ? index_t(clamped<real>(visited, 0, most)) : 0;
+    }
+    INLINE real operator[](index_t sample) const { return start + (skipped + real(sample) + real(0.5)) * spacing; }
+  };
+
+  // The pixel before a position in [-1, size], the one after it, and the latter's weight.
+  struct Between {
+    int first, second;
+    real fraction;
+
+    INLINE Between(real position, int size) {
+      position = at_least<real>(position, 0);
+      first = int(at_most<index_t>(index_t(position), size - 1)), second = at_most(first + 1, size - 1);
+      fraction = first < second ? position - real(first) : 0;
+    }
+  };
+
+  template <class Visit, class EndLine>
+  INLINE void for_each_pixel(int row, int column, Window window, Visit visit, EndLine end_line) const {
+    const Run rows(down, row, rows_near(window)), columns(across, column, columns_near(window));
+    const real share = 1 / down.samples / across.samples;
+#pragma unroll 1
+    for (index_t i = 0; i < (columns.count ? rows.count : 0); ++i) {
+#pragma unroll 1
+      for (index_t j = 0; j < columns.count; ++j) {
+        const real y = rows[i] * turn.cos - columns[j] * turn.sin + centre_y;
+        const real x = rows[i] * turn.sin + columns[j] * turn.cos + centre_x;
+        if (!((y >= -1) & (y <= real(down.size)) & (x >= -1) & (x <= real(across.size)))) continue;
+        const Between ys(y, down.size), xs(x, across.size);
+#pragma unroll
+        for (int corner = 0; corner < 4; ++corner) {
+          const int pixel_y = corner & 2 ? ys.second : ys.first, pixel_x = corner & 1 ? xs.second : xs.first;
+          const real weight = (corner & 2 ? ys.fraction : 1 - ys.fraction) * (corner & 1 ? xs.fraction : 1 - xs.fraction);
+          visit(pixel_y, pixel_x, weight * share);
+        }
+      }
+      end_line();
+    }
+  }
+};
+
+#endif

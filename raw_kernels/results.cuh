@@ -1,0 +1,35 @@
+// A result of any strides and any storage type. The type is an argument, not an option: it is
+// switched on once for a whole pack, outside every inner loop.
+#include "images.cuh"
+
+enum Storage { AS_FLOAT16, AS_BFLOAT16, AS_FLOAT32, AS_FLOAT64, AS_UINT8 };
+
+// [K, C, H, W].
+struct Result {
+  index_t image_step, channel_step, row_step, column_step;
+  int storage;
+  int has_packs;  // whether each pack of channels is adjacent, and aligned to its size or to 16 bytes
+};
+
+template <class T> INLINE void store_as(const Pack& pack, void* output, index_t at, const Result& result, int remaining) {
+  struct alignas(PACK * sizeof(T) < 16 ? PACK * sizeof(T) : 16) Stored { T channel[PACK]; } stored;
+#pragma unroll
+  for (int c = 0; c < PACK; ++c) stored.channel[c] = narrow<T>(widened<T>(pack.channel[c]));
+  T* first = static_cast<T*>(output) + at;
+  if (result.has_packs) {
+    *reinterpret_cast<Stored*>(first) = stored;
+  } else {
+#pragma unroll
+    for (int c = 0; c < PACK; ++c)
+      if (VECTORED || c == 0 || c < remaining) first[c * result.channel_step] = stored.channel[c];
+  }
+}
+
+// `remaining` channels exist from element `at` on.
+INLINE void store_result(const Pack& pack, void* output, index_t at, const Result& result, int remaining) {
+  if (result.storage == AS_FLOAT32) store_as<float32>(pack, output, at, result, remaining);
+  else if (result.storage == AS_FLOAT16) store_as<float16>(pack, output, at, result, remaining);
+  else if (result.storage == AS_BFLOAT16) store_as<bfloat16>(pack, output, at, result, remaining);
+  else if (result.storage == AS_UINT8) store_as<uint8>(pack, output, at, result, remaining);
+  else store_as<float64>(pack, output, at, result, remaining);
+}

@@ -1,0 +1,146 @@
+// Every region op's forward.
+//
+// Options, besides those of regions.cuh:
+//   LEVELS  room for a pyramid's levels, or 1
+#include "footprints.cuh"
+#include "results.cuh"
+
+constexpr int THREADS = 256;
+constexpr int TILE_SIDE = 16;    // bins, at most
+constexpr int TABLE_TAPS = 512;  // for each axis, shared equally among a tile's bins
+
+// How the bins and channels of a region are dealt to blocks.
+struct Tiling {
+  int rows, columns;  // of a tile
+  int across, tiles;  // in a row of tiles, and in all
+  int lane_bits;      // 2^lane_bits adjacent threads take adjacent packs of one bin
+  int channels;       // for each block
+};
+
+// A region takes the last level whose least area it has. Levels that do not exist have NaN.
+struct Pyramid {
+  int64 start[LEVELS];  // in elements from the first level's
+  index_t image_step[LEVELS], channel_step[LEVELS], row_step[LEVELS], column_step[LEVELS];
+  int height[LEVELS], width[LEVELS];
+  real scale[LEVELS], least_area[LEVELS];
+  int batch, channels;  // of the result
+};
+
+struct alignas(2 * sizeof(real)) Tap {
+  index_t offset;
+  real weight;
+};
+
+// number / divisor by one multiplication, while their product is below 2^31.
+struct Divisor {
+  uint32 reciprocal;
+  INLINE explicit Divisor(int divisor) : reciprocal(0x80000000u / uint32(divisor) + 1) {}
+  INLINE int divide(int number) const { return int(uint64(uint32(number)) * reciprocal >> 31); }
+};
+
+// A sum starts from zero, and a maximum from minus infinity. It passes over NaN.
+INLINE Pack fresh_pack() { return filled_pack(METHOD == MAX ? -infinity() : 0); }
+INLINE void take_in(Pack& total, const Pack& pack, real weight) {
+#pragma unroll
+  for (int c = 0; c < PACK; ++c)
+    total.channel[c] = METHOD == MAX ? at_least(pack.channel[c], total.channel[c])
+                                     : fma(pack.channel[c], weight, total.channel[c]);
+}
+
+// A block owns a tile of one region's bins (blockIdx.x) and a range of channels (blockIdx.y).
+// For an upright region, a few threads merge the samples of each row and column of bins into taps,
+// in shared memory. Then a thread owns one pack of channels of one bin at a time.
+extern "C" __global__ void __launch_bounds__(THREADS, IS_WIDE ? 1 : VECTORED ? 2 : 3)
+roi_forward(const data_t* __restrict__ input, Pyramid pyramid, const real* __restrict__ corners, Boxes boxes, Bins bins,
+            Tiling tiling, int first_region, void* __restrict__ output, Result result_steps) {
+  const int thread = threadIdx.x;
+  __shared__ Result result;  // as a parameter, it would be held in AMD's few scalar registers
+  if (thread == 0) result = result_steps;
+  const int number = first_region + int(blockIdx.x / tiling.tiles), tile = blockIdx.x % tiling.tiles;
+  const int top = tile / tiling.across * tiling.rows, left = tile % tiling.across * tiling.columns;
+  const int rows = at_most(bins.rows - top, tiling.rows), columns = at_most(bins.columns - left, tiling.columns);
+
+  const Region region = read_region(corners, boxes, number, pyramid.batch);
+  int level = 0;
+#pragma unroll
+  for (int coarser = 1; coarser < LEVELS; ++coarser) level += region.area() >= pyramid.least_area[coarser];
+  const index_t row_step = pyramid.row_step[level], column_step = pyramid.column_step[level];
+  const index_t channel_step = pyramid.channel_step[level], bin_step = bins.group > 1 ? channel_step : 0;
+  const Window whole = {0, pyramid.height[level], 0, pyramid.width[level]};
+  const Footprint footprint(region, pyramid.scale[level], bins, whole.bottom, whole.right);
+
+  input += pyramid.start[level] + region.image * pyramid.image_step[level];
+  const index_t first_channel = index_t(blockIdx.y) * tiling.channels;
+  const index_t last_channel = at_most<index_t>(first_channel + tiling.channels, pyramid.channels);
+  const int lanes = 1 << tiling.lane_bits;
+  const Divisor by_bins(rows * columns), by_columns(columns);
+
+  // pool(row, column, pixels) gives one bin of one pack.
+  const auto for_each_bin = [&](auto pool) {
+#pragma unroll 1
+    for (int item = thread >> tiling.lane_bits;; item += THREADS >> tiling.lane_bits) {
+      const int group = by_bins.divide(item), bin = item - group * rows * columns;
+      const index_t channel = first_channel + (group * lanes + (thread & (lanes - 1))) * PACK;
+      if (channel >= last_channel) break;
+      const int row = by_columns.divide(bin), column = bin - row * columns;
+      const int remaining = pyramid.channels - int(channel);
+      const index_t own = channel * bins.group * channel_step + (index_t(top + row) * bins.columns + left + column) * bin_step;
+      const Pack pooled = pool(row, column, PackReader(input + own, bins.group * channel_step, remaining));
+      const index_t at = number * result.image_step + channel * result.channel_step + (top + row) * result.row_step +
+                         (left + column) * result.column_step;
+      store_result(pooled, output, at, result, remaining);
+    }
+  };
+  const auto as_it_goes = [&](int row, int column, const PackReader& pixels) {
+    Pack total = fresh_pack(), line = fresh_pack();
+    bool is_empty = true;
+    const auto visit = [&](int y, int x, real weight) {
+      take_in(line, pixels.load(y * row_step + x * column_step), weight);
+      is_empty = false;
+    };
+    const auto end_line = [&] { take_in(total, line, 1), line = fresh_pack(); };
+    if (region.reads) footprint.for_each_pixel(top + row, left + column, whole, visit, end_line);
+    return chosen(is_empty, filled_pack(region.base), total);
+  };
+
+#if METHOD == ROTATED
+  __syncthreads();
+  for_each_bin(as_it_goes);
+#else
+  __shared__ Tap table[2][TABLE_TAPS];
+  __shared__ int tap_counts[2][TILE_SIDE];
+  // Odd, so that the taps of different bins fall in different banks.
+  const int room = (TABLE_TAPS / at_least(rows, columns) - 1) | 1;
+  int count = 0;
+  if (thread < rows + columns) {
+    const bool is_column = thread >= rows;
+    const int bin = is_column ? thread - rows : thread;
+    const index_t step = is_column ? column_step : row_step;
+    const Edges axis = chosen(is_column, footprint.across, footprint.down);
+    if (region.reads)
+      axis.for_each_tap((is_column ? left : top) + bin, [&](int pixel, real weight) {
+        if (count < room) table[is_column][bin * room + count] = {pixel * step, weight};
+        ++count;
+      });
+    tap_counts[is_column][bin] = count;
+  }
+  if (__syncthreads_or(count > room)) return for_each_bin(as_it_goes);
+
+  for_each_bin([&](int row, int column, const PackReader& pixels) {
+    const int column_taps = tap_counts[1][column], row_taps = column_taps ? tap_counts[0][row] : 0;
+    Pack total = chosen(row_taps, fresh_pack(), filled_pack(region.base));
+#pragma unroll 1
+    for (int y = 0; y < row_taps; ++y) {
+      const Tap line = table[0][row * room + y];
+      Pack across = fresh_pack();
+#pragma unroll 2
+      for (int x = 0; x < column_taps; ++x) {
+        const Tap tap = table[1][column * room + x];
+        take_in(across, pixels.load(line.offset + tap.offset), tap.weight);
+      }
+      take_in(total, across, line.weight);
+    }
+    return total;
+  });
+#endif
+}
