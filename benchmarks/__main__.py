@@ -10,7 +10,7 @@ from benchmarks import (
     limits,
     multiclass_nms,
     nms,
-    roi_align,
+    regions,
     soft_nms,
 )
 
@@ -24,7 +24,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5, help="rounds of timing (default: 5)")
     options = parser.parse_args()
     parts = [options.only] if options.only else PARTS
-    modules = (nms, soft_nms, multiclass_nms, boxes, roi_align, grid_sample)
+    modules = (nms, soft_nms, multiclass_nms, boxes, regions, grid_sample)
     rows = [row for module in modules for row in module.ROWS if options.match in row.label]
     if "cpu" in parts:
         cpu.run(rows, options.rounds)

@@ -39,6 +39,7 @@ class Row:
     # How the first array is held on the CPU. A GPU runs the plain rows in every form.
     dtype: str = "float32"
     channels_last: bool = False
+    has_one_form: bool = False  # on a GPU too: one layout, one dtype and one batch
     gpu_dtypes: tuple[str, ...] = ("float32", "float16")
 
 

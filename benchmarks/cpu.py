@@ -49,10 +49,7 @@ def _contestants(row: Row, case: Case) -> dict[str, Calls]:
             data = data.transpose(0, 3, 1, 2)
         else:
             ours.append(functools.partial(case.ours, data, *others))
-        others = [
-            other.astype(row.dtype, copy=False) if other.dtype.kind == "f" else other
-            for other in others
-        ]
+        others = [other.astype(row.dtype) if row.dtype == "float16" else other for other in others]
         theirs.append(functools.partial(case.torch, *map(torch.from_numpy, (data, *others))))
     checked: dict[str, Calls] = {"cuvision": ours}
     if row.dtype == "float32" and not row.channels_last:  # all that the other peers take
@@ -65,8 +62,8 @@ def _contestants(row: Row, case: Case) -> dict[str, Calls]:
     return {**checked, "torch": theirs}
 
 
-def _channels_last(op: Callable[..., Any], data: Any, other: Any) -> Any:
-    return op(data, other, layout="NHWC").transpose(0, 3, 1, 2)
+def _channels_last(op: Callable[..., Any], data: Any, *others: Any) -> Any:
+    return op(data, *others, layout="NHWC").transpose(0, 3, 1, 2)
 
 
 def _processor() -> str:

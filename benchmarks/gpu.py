@@ -53,15 +53,16 @@ def run(rows: list[Row], rounds: int) -> None:
         "Work", "Form", "Device", "Wall", "torch, device", "torch, wall", "× torch", "Of copy"
     )
     for row in rows:
-        if row.channels_last or row.dtype != "float32":
+        if row.channels_last or (row.dtype != "float32" and not row.has_one_form):
             continue  # each plain row is run in every form
         for batches in (1, 8):
             case = row.build(batches, False)
-            is_image = case.variants[0][0].ndim == 4
+            is_image = case.variants[0][0].ndim == 4 and not row.has_one_form
             if batches > 1 and not is_image:
                 continue
             layouts = ("NCHW", "NHWC") if is_image else ("",)
-            for dtype, layout in itertools.product(row.gpu_dtypes, layouts):
+            dtypes = (row.dtype,) if row.has_one_form else row.gpu_dtypes
+            for dtype, layout in itertools.product(dtypes, layouts):
                 contestants, moved = _contestants(cupy, case, dtype, layout, device["l2CacheSize"])
                 times, walls = (
                     race(contestants, rounds, clock) for clock in (on_device, on_the_wall)
@@ -99,7 +100,7 @@ def _contestants(
             tensor = torch.from_dlpack(data.transpose(from_layout) if from_layout else data)
             # torch wants coordinates in the data's dtype. Ours stay float32: more bytes to move.
             tensors = [
-                other.to(tensor.dtype) if other.is_floating_point() else other
+                other.half() if dtype == "float16" and other.is_floating_point() else other
                 for other in map(torch.from_dlpack, others)
             ]
             theirs.append(functools.partial(case.torch, tensor, *tensors))

@@ -22,6 +22,7 @@ _MB = 1e6
 # Arguments large enough to need all of an op's kernels.
 _BOXES = "scenes.clustered_boxes(3000, 100), scenes.noise(3000)"
 _ROTATED = "scenes.rotated_boxes(3000, 100), scenes.noise(3000)"
+_REGIONS = "scenes.noise(1, 64, 25, 42), scenes.regions(100, 1), 7, 1 / 32"
 _FIRST_CALLS = {
     "nms": f"{_BOXES}, 0.5",
     "nms, rotated": f"{_ROTATED}, 0.5, fmt='cxcywhr'",
@@ -30,7 +31,9 @@ _FIRST_CALLS = {
     "soft_nms, rotated": f"{_ROTATED}, fmt='cxcywhr'",
     "multiclass_nms": "*scenes.detector_head(1, 300, 9, 0.1), 0.5, score_threshold=0.25",
     "box_iou, rotated": "*[scenes.rotated_boxes(30, 9)] * 2, 'cxcywhr'",
-    "roi_align": "scenes.noise(1, 64, 25, 42), scenes.regions(100, 1), 7, 1 / 32",
+    "roi_align": _REGIONS,
+    "roi_align_backward": f"scenes.noise(100, 64, 7, 7), {_REGIONS}",
+    "roi_align_rotated": "scenes.noise(1, 64, 25, 42), [scenes.rotated_boxes(99, 9)], 7, 1 / 32",
     "grid_sample": "scenes.noise(1, 64, 32, 32), scenes.turned_grid(1, 32, 32), 'bicubic'",
 }
 _TRIVIAL = "import numba\n@numba.njit(cache=True)\ndef first(array):\n    return array[0]\n"
@@ -123,6 +126,14 @@ def _memory() -> None:
             score_threshold=None,
         ),
         "1,000 regions of 2×256×100×168": _pool(features, 1000),
+        "the same": functools.partial(
+            cuvision.roi_align_backward,
+            scenes.noise(1000, 256, 7, 7),
+            features,
+            scenes.regions(1000, 2),
+            7,
+            1 / 8,
+        ),
         "2×256×100×168": _sample(features),
         "1×32×1080×1920": _sample(frames),
     }

@@ -22,6 +22,14 @@ INLINE uint32 vote_of_32(bool vote) { return uint32(__ballot(vote) >> (threadIdx
 // The value of the thread whose number is this one's xor `flip`, which is under 32.
 template <class T> INLINE T swapped_in_32(T value, int flip) { return __shfl_xor(value, flip, 32); }
 
+// A parameter, valid from the next barrier on; one of each type. AMD would
+// hold it in its few scalar registers all along.
+template <class T> INLINE const T& seldom_read(const T& parameter) {
+  __shared__ T copy;
+  if (threadIdx.x == 0) copy = parameter;
+  return copy;
+}
+
 #else
 
 // Inline PTX, because cuda_fp16.h is not installed with every NVRTC.
@@ -38,5 +46,6 @@ INLINE uint16 float_to_float16_bits(float value) {
 
 INLINE uint32 vote_of_32(bool vote) { return __ballot_sync(0xffffffffu, vote); }
 template <class T> INLINE T swapped_in_32(T value, int flip) { return __shfl_xor_sync(0xffffffffu, value, flip); }
+template <class T> INLINE const T& seldom_read(const T& parameter) { return parameter; }
 
 #endif

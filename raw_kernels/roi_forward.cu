@@ -52,10 +52,10 @@ INLINE void take_in(Pack& total, const Pack& pack, real weight) {
 // in shared memory. Then a thread owns one pack of channels of one bin at a time.
 extern "C" __global__ void __launch_bounds__(THREADS, IS_WIDE ? 1 : VECTORED ? 2 : 3)
 roi_forward(const data_t* __restrict__ input, Pyramid pyramid, const real* __restrict__ corners, Boxes boxes, Bins bins,
-            Tiling tiling, int first_region, void* __restrict__ output, Result result_steps) {
+            Tiling tiling, int first_region, void* output_start, Result result_steps) {
   const int thread = threadIdx.x;
-  __shared__ Result result;  // as a parameter, it would be held in AMD's few scalar registers
-  if (thread == 0) result = result_steps;
+  const Result& result = seldom_read(result_steps);
+  void* const& output = seldom_read(output_start);
   const int number = first_region + int(blockIdx.x / tiling.tiles), tile = blockIdx.x % tiling.tiles;
   const int top = tile / tiling.across * tiling.rows, left = tile % tiling.across * tiling.columns;
   const int rows = at_most(bins.rows - top, tiling.rows), columns = at_most(bins.columns - left, tiling.columns);
