@@ -17,7 +17,11 @@ AXIS_LIMIT = 2**31
 _HOST = contextlib.nullcontext()
 
 
-def take_arrays(op: str, kinds: str = "fiu", /, **arguments: Any) -> list[Array]:
+def take_arrays(op: str, **arguments: Any) -> list[Array]:
+    return take_named_arrays(op, arguments)
+
+
+def take_named_arrays(op: str, arguments: dict[str, Any], kinds: str = "fiu") -> list[Array]:
     """The arguments as NumPy or CuPy arrays on one device, in the order given.
 
     They are views, unless they came as lists, which follow the other arguments' device, or in

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from cuvision._core.arrays import AXIS_LIMIT, take_arrays
+from cuvision._core.arrays import AXIS_LIMIT, take_named_arrays
 from cuvision._core.checks import check_flag, check_integer, check_number, check_size
 from cuvision._core.dtypes import Array
 from cuvision._core.images import check_images
@@ -84,18 +84,20 @@ def take_regions(
     """The levels with their images as [N, C, H, W], their regions, and the `others`' arrays."""
     width = 5 if bins.method == ROTATED else 4
     per_image = _is_list_per_image(boxes, width)
-    named = {name: level.images for name, level in inputs.items()}
+    named = {}
+    for name, level in inputs.items():
+        named[name] = level.images
     if per_image:
         named |= {f"boxes[{image}]": entry for image, entry in enumerate(boxes)}
     else:
         named["boxes"] = boxes
-    arrays = take_arrays(op, **named, **others)
+    arrays = take_named_arrays(op, named | others if others else named)
     levels: list[Level] = []
-    for (name, level), array in zip(inputs.items(), arrays, strict=False):
-        images, _ = check_images(op, array, layout, name, takes_uint8)
+    for name, level in inputs.items():
+        images, _ = check_images(op, arrays[len(levels)], layout, name, takes_uint8)
         if levels:
             _check_alike(op, name, images, levels[0].images)
-        levels.append(Level(images, *level[1:]))
+        levels.append(level if images is level.images else level._replace(images=images))
 
     batch, channels = images.shape[:2]
     if batch > MAX_BATCH:

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from cuvision._core.arrays import take_arrays
+from cuvision._core.arrays import take_named_arrays
 from cuvision._core.boxes import FORMATS, METRICS, as_floats, check_boxes
 from cuvision._core.checks import check_choice, check_fraction
 from cuvision._core.dtypes import Array
@@ -40,7 +40,7 @@ class Selection(NamedTuple):
 
 def take_scored_boxes(op: str, fmt: str, **arguments: Any) -> list[Array]:
     """`boxes` as floats, then the other arguments, each of which has an entry for each box."""
-    arrays = take_arrays(op, "fiub" if "idxs" in arguments else "fiu", **arguments)
+    arrays = take_named_arrays(op, arguments, "fiub" if "idxs" in arguments else "fiu")
     check_choice(op, "fmt", fmt, FORMATS)
     boxes = check_boxes(op, "boxes", arrays[0], fmt, "N")
     expected = boxes.shape[:1]

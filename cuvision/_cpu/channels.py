@@ -18,14 +18,15 @@ from cuvision._cpu.memory import (
     transpose_tile,
     zero_of,
 )
-from cuvision._cpu.simd import Vector, cast, lane_numbers, minimum
+from cuvision._cpu.simd import Vector, cast, lane_numbers, maximum, minimum
 from cuvision._cpu.threads import share, spread, threads_for
 
 MAX_LANES = 32  # two cache lines of float32: enough work per tap to hide its bookkeeping
 TILE = 128  # locations whose results are collected before they are written out
 
-# How a kernel reads a vector of channels: whole, its first lanes, or a lane at a time.
-WHOLE, MASKED, STRIDED = range(3)
+# How a kernel reads a vector of channels: whole, its first lanes, with whatever follows them in the
+# array, or a lane at a time.
+WHOLE, MASKED, OVERHANGING, STRIDED = range(4)
 
 _SLAB_BYTES = 1 << 20  # about what a core's own cache holds
 _REGROUP_COST = 0.4  # nanoseconds per element
@@ -45,16 +46,20 @@ def vector_form(images: Array, group: int = 1) -> tuple[int, int]:
     if channels > 1 and images.strides[1] * group != images.itemsize:
         return 4, STRIDED  # few planes at once, or they evict each other from the cache
     lanes = lanes_for(channels)
-    if channels < 4 and images.itemsize < 4:  # before AVX-512, no masked load is so narrow
-        return lanes, STRIDED
-    return lanes, MASKED if channels % lanes else WHOLE
+    if channels % lanes == 0:
+        return lanes, WHOLE
+    # Before AVX-512, no masked load takes elements of under four bytes.
+    return lanes, OVERHANGING if images.itemsize < 4 else MASKED
 
 
 @inline
 def load_channels(images: Array, at: int, run: tuple[int, int], lanes: int, form: int) -> Vector:
     """From byte `at`, a `run` of channels: their count and their step. Other lanes mean nothing."""
     count, step = run
-    if form == WHOLE:
+    last = 0  # the byte at which the array's last element starts
+    for axis in range(4 if form == OVERHANGING else 0):
+        last += maximum((images.shape[axis] - 1) * images.strides[axis], 0)
+    if form == WHOLE or (form == OVERHANGING and at + (lanes - 1) * images.itemsize <= last):
         return load(images, at, lanes)
     if form == MASKED:
         return load_first(images, at, count, lanes)

@@ -36,7 +36,7 @@ def survey(table: Array, level: Level, bins: Bins) -> tuple[Array, Array, float]
     places = np.empty(len(table), INDEX)
     _, _, height, width = level.images.shape
     count, reads = _survey(table, bins, *level[1:], height, width, places)
-    return places.argsort(kind="stable")[:count], places, reads
+    return places.argsort()[:count], places, reads
 
 
 def first_of_each_image(order: Array, places: Array, batch: int) -> list[int]:

@@ -36,6 +36,9 @@ from cuvision._cpu.threads import spread
 # Channels of one image: the images, the first channel's byte, and how many there are at what step.
 Source: TypeAlias = tuple[Array, int, tuple[int, int]]
 
+# Taps times channels, at the very most. So small a job needs neither threads nor a good order.
+_NOT_WORTH_A_SURVEY = 500_000
+
 placer_for = chooser(
     {ALIGN: place_samples, ROTATED: place_frame, MAX: place_cells, MEAN: place_cells}
 )
@@ -43,38 +46,68 @@ placer_for = chooser(
 
 def roi_forward(levels: list[Level], regions: Regions, bins: Bins, out: Array) -> None:
     """Fill `out`, which is [K, C, rows, columns]."""
-    images = levels[0].images
+    images, (count, channels, rows, columns) = levels[0].images, out.shape
     if len(images) == 0:  # every region is padding
         out[...] = 0
-        return
-    if bins.rows > 1 and bins.columns > 1 and out.strides[2] != bins.columns * out.strides[3]:
+    elif rows > 1 and columns > 1 and out.strides[2] != columns * out.strides[3]:
         dense = aligned_empty(out.shape, out.dtype)  # kernels count a region's bins as one run
         roi_forward(levels, regions, bins, dense)
         out[...] = dense
-        return
-    table = region_table(regions, compute_dtype(images.dtype))
-    for level in levels:
-        _pool_level(level, table, bins, out.reshape(*out.shape[:2], -1))
+    else:
+        table = region_table(regions, compute_dtype(images.dtype))
+        planes = out.reshape(count, channels, rows * columns)
+        _, _, height, width = images.shape
+        capacity = tap_capacity(bins, height, width)
+        if len(levels) == 1 and count * channels * capacity**2 < _NOT_WORTH_A_SURVEY:
+            _pool(
+                table,
+                np.arange(count),
+                levels[0].scale,
+                bins,
+                capacity,
+                images,
+                0,
+                planes,
+                0,
+                count,
+            )
+            return
+        for level in levels:
+            _pool_level(level, table, bins, planes)
 
 
 def _pool_level(level: Level, table: Array, bins: Bins, out: Array) -> None:
     images = level.images
     batch, _, height, width = images.shape
     order, places, reads = survey(table, level, bins)
-    capacity = tap_capacity(bins, height, width)
-
-    def pool(slab: Array, first_image: int, planes: Array, start: int, stop: int) -> None:
-        offsets, weights = np.empty((2, capacity), INDEX), np.empty((2, capacity), table.dtype)
-        _pool_regions(
-            slab, first_image, table, order, start, stop, level.scale, bins,
-            offsets, weights, planes, bins.method, *vector_form(slab, bins.group),
-        )  # fmt: skip
-
+    pool = functools.partial(
+        _pool, table, order, level.scale, bins, tap_capacity(bins, height, width)
+    )
     cost = reads * (0.15 * out.shape[1] + 2)
     if bins.group == 1 and is_worth_regrouping(images, reads / (batch * height * width)):
         run_regrouped(images, out, first_of_each_image(order, places, batch), cost, pool)
     else:
         spread(functools.partial(pool, images, 0, out), 0, len(order), cost)
+
+
+def _pool(
+    table: Array,
+    order: Array,
+    scale: float,
+    bins: Bins,
+    capacity: int,
+    slab: Array,
+    first_image: int,
+    out: Array,
+    start: int,
+    stop: int,
+) -> None:
+    lanes, form = vector_form(slab, bins.group)
+    offsets, weights = np.empty((2, capacity), INDEX), np.empty((2, capacity), table.dtype)
+    _pool_regions(
+        slab, first_image, table, order, start, stop, scale, bins,
+        offsets, weights, out, bins.method, lanes, form,
+    )  # fmt: skip
 
 
 @inline

@@ -1,6 +1,6 @@
 """The boxes around masks."""
 
-from cuvision._core.arrays import backend_for, full_beside, take_arrays
+from cuvision._core.arrays import backend_for, full_beside, take_named_arrays
 from cuvision._core.dtypes import FLOAT32, Array
 from cuvision._core.interchange import to_framework
 
@@ -28,7 +28,7 @@ def masks_to_boxes(masks: Array) -> Array:
     array([[3., 2., 6., 4.]], dtype=float32)
     """
     like, op = masks, "masks_to_boxes"
-    (masks,) = take_arrays(op, "fiub", masks=masks)
+    (masks,) = take_named_arrays(op, {"masks": masks}, "fiub")
     if masks.ndim != 3:
         remedies = {2: "; for one mask pass masks[None]", 4: "; for [N, 1, H, W] pass masks[:, 0]"}
         raise ValueError(
