@@ -19,7 +19,7 @@ def run_example(name, output, *arguments, hide_cupy=True):
     return run_python(code), np.asarray(Image.open(output)).astype(int)
 
 
-@pytest.fixture(scope="module", params=["coins", "yolo"])
+@pytest.fixture(scope="module", params=["coins", "yolo", "two_stage"])
 def on_the_cpu(request, tmp_path_factory):
     return request.param, *run_example(request.param, tmp_path_factory.mktemp("demo") / "cpu.png")
 

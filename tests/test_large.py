@@ -1,29 +1,12 @@
 """Arrays past the limits of 32-bit offsets and of a launch's grid."""
 
-import os
-
 import numpy as np
 import pytest
 
 import cuvision
+from tests.emulator import control
 from tests.region_ops import OPS
 from tests.support import noise
-
-
-def test_an_image_of_more_than_2_31_elements(backend):
-    height, width = 2**16, 2**15 + 8
-    image = backend.xp.empty((1, 1, height, width), np.float16)  # only its corner is touched
-    image[0, 0, -4:, -4:] = backend.put(np.full((4, 4), 3, np.float16))
-    box = np.float32([[0, width - 3, height - 3, width - 1, height - 1]])
-    assert backend.get(cuvision.roi_align(image, backend.put(box), 1)).item() == 3
-    corner = backend.put(np.ones((1, 1, 1, 2), np.float32))
-    assert backend.get(cuvision.grid_sample(image, corner, align_corners=True)).item() == 3
-    assert (
-        backend.get(
-            cuvision.grid_sample(image[..., ::-1, ::-1], -corner, "nearest", "border")
-        ).item()
-        == 3
-    )
 
 
 def _call(op, backend, suffix, *arrays, **options):
@@ -35,38 +18,39 @@ def _call(op, backend, suffix, *arrays, **options):
     return result[0] if isinstance(result, list) else result
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("op", OPS.values(), ids=str)
-def test_region_ops_on_an_input_of_more_than_2_31_elements(backend, op):
-    height, width = 2**16, 2**15 + 8
-    image = backend.xp.empty((1, 1, height, width), np.float16)
-    image[0, 0, -12:, -12:] = backend.put(np.full((12, 12), 3, np.float16))
+def _check_vast_input(backend, op, image):
+    height, width = image.shape[2:]
     box = op.boxes(np.float32([[0, width - 8, height - 8, width - 5, height - 5]]))
     assert backend.get(_call(op, backend, "", image, box, 1)).item() == 3
-    if backend.is_gpu and not os.environ.get("CUVISION_REQUIRE_GPU"):
-        return  # the emulator would take hours to zero and narrow 2**31 sums
+    if backend.is_gpu and control.IS_ACTIVE:
+        return  # rounding the gradient would take the emulator 2**31 threads
     gradient = _call(op, backend, "_backward", backend.put(np.ones((1,) * 4, "f2")), image, box, 1)
     assert backend.get(gradient[0, 0, -12:, -12:]).sum() == pytest.approx(1, abs=2e-3)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("op", OPS.values(), ids=str)
-def test_region_ops_on_a_result_that_spans_more_than_2_31_elements(backend, op):
-    """Its two regions lie that far apart, so the offsets are large but the work is not."""
-    image, boxes = (
-        op.images(1, 2, np.float16),
-        op.boxes(np.float32([[0, 1, 2, 9, 8], [1, 3, 1, 8, 9]])),
-    )
-    image, small = backend.put(image), backend.put(noise(2, 1, 2, 2, dtype=np.float16))
-    memory = backend.xp.empty((3, 2**30 + 4), np.float16)
-    far_apart = memory[::2, -4:].reshape(2, 1, 2, 2)
-    _call(op, backend, "", image, boxes, 2, out=far_apart)
-    assert memory[2, -4:].tolist() == _call(op, backend, "", image, boxes, 2)[1].ravel().tolist()
-    far_apart[...] = small
+def _check_vast_result(backend, op, far_apart):
+    image = backend.put(op.images(1, 2, np.float16))
+    boxes = op.boxes(np.float32([[0, 1, 2, 9, 8], [1, 3, 1, 8, 9]]))
+    near = _call(op, backend, "", image, boxes, 2)
+    assert _call(op, backend, "", image, boxes, 2, out=far_apart).tolist() == near.tolist()
     gradients = [
-        _call(op, backend, "_backward", grads, image, boxes, 2) for grads in (far_apart, small)
+        _call(op, backend, "_backward", grads, image, boxes, 2) for grads in (far_apart, near)
     ]
     np.testing.assert_allclose(*map(backend.get, gradients), atol=2e-3)
+
+
+@pytest.mark.slow
+def test_arrays_of_more_than_2_31_elements(backend):
+    """One test, because the emulator takes seconds to poison so much memory."""
+    image = backend.xp.empty((1, 1, 2**16, 2**15 + 8), np.float16)  # only corners are touched
+    image[0, 0, -12:, -12:] = backend.put(np.full((12, 12), 3, np.float16))
+    corner = backend.put(np.ones((1, 1, 1, 2), np.float32))
+    assert cuvision.grid_sample(image, corner, align_corners=True).item() == 3
+    assert cuvision.grid_sample(image[..., ::-1, ::-1], -corner, "nearest", "border").item() == 3
+    for op in OPS.values():
+        _check_vast_input(backend, op, image)
+        # Two regions' results, more than 2**31 elements apart.
+        _check_vast_result(backend, op, image[0, 0, :: 2**16 - 1, :4].reshape(2, 1, 2, 2))
 
 
 @pytest.mark.slow

@@ -51,10 +51,9 @@ def test_docstring_examples(name):
     assert (failed, attempted > 0) == (0, True)
 
 
-def test_the_conventions_guides_examples():
-    failed, attempted = doctest.testfile(
-        str(ROOT / "docs" / "conventions.md"), False, encoding="utf-8"
-    )
+@pytest.mark.parametrize("guide", ["conventions.md", "regions.md"])
+def test_the_guides_examples(guide):
+    failed, attempted = doctest.testfile(str(ROOT / "docs" / guide), False, encoding="utf-8")
     assert (failed, attempted > 0) == (0, True)
 
 
