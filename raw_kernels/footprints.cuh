@@ -70,22 +70,34 @@ struct Footprint {
   INLINE Range rows_near(Window window) const { return projected(window, turn.sin, turn.cos); }
   INLINE Range columns_near(Window window) const { return projected(window, turn.cos, -turn.sin); }
 
-  // The samples of one bin of an axis that may lie in a range.
+  // Where the line at `down` crosses the window. A long, narrow image fills little of its projection.
+  INLINE Range columns_along(real down, Window window) const {
+    const auto crossing = [](real start, real slope, int first, int end) {
+      const real one = (real(first) - 2 - start) / slope, other = (real(end) + 1 - start) / slope;
+      return Range{fmin(one, other), fmax(one, other)};
+    };
+    const Range by_x = crossing(down * turn.sin + centre_x, turn.cos, window.left, window.right);
+    const Range by_y = crossing(down * turn.cos + centre_y, -turn.sin, window.top, window.bottom);
+    return {fmax(by_x.low, by_y.low), fmin(by_x.high, by_y.high)};
+  }
+
+  // The samples of one bin of an axis that may lie in near(), which is asked only if they are many.
   struct Run {
     real start, spacing, skipped;
     index_t count;
 
-    INLINE Run(const Edges& axis, int bin, Range range)
+    template <class Near>
+    INLINE Run(const Edges& axis, int bin, real longest, Near near)
         : start(axis.origin + real(bin) * axis.bin_length), spacing(axis.bin_length / axis.samples), skipped(0) {
       real visited = axis.samples;
       if (axis.samples > 4 && spacing > 0) {
+        const Range range = near();
         skipped = at_least<real>(floor((range.low - start) / spacing), 0);
         const real end = at_most(ceil((range.high - start) / spacing), axis.samples);
-        visited = clamped<real>(end - skipped, 0, (range.high - range.low) / spacing + 2);
+        // Far from the origin a range's ends are too coarse to bound it, but the image still does.
+        visited = clamped<real>(end - skipped, 0, longest / spacing + 2);
       }
-      // Far from the origin a range's ends are too coarse to bound it, but the image still does.
-      const real most = axis.fixed_samples ? axis.samples : real(1 << 30);
-      count = is_finite(spacing) ? index_t(clamped<real>(visited, 0, most)) : 0;
+      count = is_finite(spacing) ? index_t(clamped<real>(visited, 0, real(1 << 30))) : 0;
     }
     INLINE real operator[](index_t sample) const { return start + (skipped + real(sample) + real(0.5)) * spacing; }
   };
@@ -104,10 +116,11 @@ struct Footprint {
 
   template <class Visit, class EndLine>
   INLINE void for_each_pixel(int row, int column, Window window, Visit visit, EndLine end_line) const {
-    const Run rows(down, row, rows_near(window)), columns(across, column, columns_near(window));
-    const real share = 1 / down.samples / across.samples;
+    const real longest = real(down.size) + real(across.size) + 8, share = 1 / down.samples / across.samples;
+    const Run rows(down, row, longest, [&] { return rows_near(window); });
 #pragma unroll 1
-    for (index_t i = 0; i < (columns.count ? rows.count : 0); ++i) {
+    for (index_t i = 0; i < rows.count; ++i) {
+      const Run columns(across, column, longest, [&] { return columns_along(rows[i], window); });
 #pragma unroll 1
       for (index_t j = 0; j < columns.count; ++j) {
         const real y = rows[i] * turn.cos - columns[j] * turn.sin + centre_y;

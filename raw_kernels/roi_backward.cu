@@ -14,11 +14,10 @@ struct Job {
   int window_side, windows_down, windows_across;
 };
 
-struct Arrays {
-  const data_t* grads;
-  const data_t* input;
-  real* gradient;
-  Images from, source, target;  // of those three
+// How the arrays lie. Their addresses stay parameters: out of shared memory they would be generic
+// pointers, on which a thread must wait for each atomic.
+struct Plan {
+  Images from, source, target;  // grad_output, the input and the gradient
   Bins bins;
   Job job;
 
@@ -26,56 +25,96 @@ struct Arrays {
     const real area = region.area();
     return region.reads && !(area < job.least_area || area >= job.area_limit);
   }
+};
 
-  // Adds one bin's gradient, for the PACK channels from `channel` on, within `window`.
-  INLINE void add_bin(const Footprint& footprint, int number, int image, int row, int column, index_t channel,
-                      Window window) const {
-    const int lanes = 1 << job.lane_bits, count = int((from.channels - channel + lanes - 1) >> job.lane_bits);
-    const index_t first = number * from.image_step + channel * from.channel_step;
-    const Pack grad = PackReader(grads + first, lanes * from.channel_step, count)
-                          .load(row * from.row_step + column * from.column_step);
+// One bin of PACK channels, which are as far apart as there are lanes.
+struct Item {
+  const Plan& plan;
+  int number, image, row, column;
+  index_t channel;
+
+  INLINE int lanes() const { return 1 << plan.job.lane_bits; }
+  INLINE int count() const { return int((plan.from.channels - channel + lanes() - 1) >> plan.job.lane_bits); }
+
+  INLINE Pack read(const data_t* __restrict__ grads) const {
+    const Images& from = plan.from;
+    const PackReader reader(grads + (number * from.image_step + channel * from.channel_step), lanes() * from.channel_step,
+                            count());
+    return reader.load(row * from.row_step + column * from.column_step);
+  }
+
+  // Gives add(c, offset, value), which adds to a pixel of the pack's channel c.
+  INLINE auto adder(real* gradient) const {
+    const Bins& bins = plan.bins;
     const index_t own = bins.group > 1 ? channel * bins.group + index_t(row) * bins.columns + column : channel;
-    real* planes = gradient + image * target.image_step + own * target.channel_step;
-    const int64 plane_step = int64(lanes) * bins.group * target.channel_step;
-    const auto add = [&](int c, int y, int x, real value) {
-      if (c < count) atomicAdd(planes + c * plane_step + (y * target.row_step + x * target.column_step), value);
+    real* planes = gradient + (image * plan.target.image_step + own * plan.target.channel_step);
+    const int64 step = int64(lanes()) * bins.group * plan.target.channel_step;
+    return [planes, step, channels = count()](int c, index_t offset, real value) {
+      if (c < channels) atomicAdd(planes + c * step + offset, value);
     };
-#if METHOD == MAX
-    const PackReader pixels(input + image * source.image_step + channel * source.channel_step,
-                            lanes * source.channel_step, count);
+  }
+
+  // Shares the bin's gradient among its pixels within `window`.
+  INLINE void spread(const data_t* __restrict__ grads, const Footprint& footprint, Window window, real* gradient) const {
+    const Pack grad = read(grads);
+    const auto add = adder(gradient);
+    const index_t row_step = plan.target.row_step, column_step = plan.target.column_step;
+    const auto visit = [&](int y, int x, real weight) {
+      if (!window.holds(y, x)) return;
+#pragma unroll
+      for (int c = 0; c < PACK; ++c) add(c, y * row_step + x * column_step, grad.channel[c] * weight);
+    };
+    footprint.for_each_pixel(row, column, window, visit, [] {});
+  }
+
+  // For each channel, the row and column of the first maximum, or -1.
+  struct Maxima {
+    int y[PACK], x[PACK];
+  };
+
+  INLINE Maxima find_maxima(const data_t* __restrict__ input, const Footprint& footprint) const {
+    const Images& source = plan.source;
+    const PackReader pixels(input + (image * source.image_step + channel * source.channel_step),
+                            lanes() * source.channel_step, count());
     Pack best = filled_pack(-infinity());
-    int ys[PACK] = {-1, -1, -1, -1}, xs[PACK] = {};
+    Maxima found = {{-1, -1, -1, -1}, {}};
     const auto compare = [&](int y, int x, real) {
       const Pack pixel = pixels.load(y * source.row_step + x * source.column_step);
 #pragma unroll
       for (int c = 0; c < PACK; ++c)
-        if (pixel.channel[c] > best.channel[c]) best.channel[c] = pixel.channel[c], ys[c] = y, xs[c] = x;
+        if (pixel.channel[c] > best.channel[c]) best.channel[c] = pixel.channel[c], found.y[c] = y, found.x[c] = x;
     };
-    footprint.for_each_pixel(row, column, {0, target.height, 0, target.width}, compare, [] {});
+    footprint.for_each_pixel(row, column, {0, source.height, 0, source.width}, compare, [] {});
+    return found;
+  }
+
+  INLINE Maxima& slot_in(int* maxima) const {
+    const int64 bin = (int64(number) * plan.bins.rows + row) * plan.bins.columns + column;
+    const int64 pack = (channel / PACK & -index_t(lanes())) + (channel & (lanes() - 1));
+    return reinterpret_cast<Maxima*>(maxima)[(bin * plan.job.groups << plan.job.lane_bits) + pack];
+  }
+
+  INLINE void give_to(const Maxima& found, const data_t* __restrict__ grads, Window window, real* gradient) const {
+    const Pack grad = read(grads);
+    const auto add = adder(gradient);
 #pragma unroll
     for (int c = 0; c < PACK; ++c)
-      if (window.holds(ys[c], xs[c])) add(c, ys[c], xs[c], grad.channel[c]);
-#else
-    const auto spread = [&](int y, int x, real weight) {
-      if (!window.holds(y, x)) return;
-#pragma unroll
-      for (int c = 0; c < PACK; ++c) add(c, y, x, grad.channel[c] * weight);
-    };
-    footprint.for_each_pixel(row, column, window, spread, [] {});
-#endif
+      if (window.holds(found.y[c], found.x[c]))
+        add(c, found.y[c] * plan.target.row_step + found.x[c] * plan.target.column_step, grad.channel[c]);
   }
 };
 
-// A block owns one region, and a thread one pack of channels of one bin at a time.
+// A block owns one region, and a thread one pack of channels of one bin at a time. Given `maxima`,
+// it only notes those, for by_windows: each window of a large bin would otherwise search all of it.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-by_regions(const data_t* grads, Images from, const data_t* input, Images source, const real* corners, Boxes boxes,
-           Bins bins, Job job, int first_region, real* gradient, Images target) {
-  __shared__ Arrays arrays;  // as parameters, all this would be held in AMD's few scalar registers
-  if (threadIdx.x == 0) arrays = {grads, input, gradient, from, source, target, bins, job};
+by_regions(const data_t* __restrict__ grads, Images from, const data_t* __restrict__ input, Images source,
+           const real* corners, Boxes boxes, Bins bins, Job job, int first_region, int* maxima, real* gradient, Images target) {
+  const Plan given = {from, source, target, bins, job};
+  const Plan& plan = seldom_read(given);
   __syncthreads();
   const int number = first_region + int(blockIdx.x);
   const Region region = read_region(corners, boxes, number, target.batch);
-  if (!arrays.serves(region)) return;
+  if (!plan.serves(region)) return;
   const Footprint footprint(region, job.scale, bins, target.height, target.width);
   const index_t locations = index_t(bins.rows) * bins.columns, lane = threadIdx.x & ((1 << job.lane_bits) - 1);
   const index_t stride = index_t(gridDim.y * THREADS >> job.lane_bits);
@@ -85,17 +124,21 @@ by_regions(const data_t* grads, Images from, const data_t* input, Images source,
     const index_t channel = (group * PACK << job.lane_bits) + lane;
     if (channel >= from.channels) break;
     const int row = int(location / bins.columns), column = int(location - index_t(row) * bins.columns);
-    arrays.add_bin(footprint, number, region.image, row, column, channel, {0, target.height, 0, target.width});
+    const Item own = {plan, number, region.image, row, column, channel};
+    const Window whole = {0, target.height, 0, target.width};
+    if constexpr (METHOD != MAX) own.spread(grads, footprint, whole, gradient);
+    else if (const auto found = own.find_maxima(input, footprint); maxima) own.slot_in(maxima) = found;
+    else own.give_to(found, grads, whole, gradient);
   }
 }
 
 // The deterministic order. A thread owns one pack of channels of one window of one image, and takes
 // the regions in turn. Its adds are atomic only so that it need not wait for them.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-by_windows(const data_t* grads, Images from, const data_t* input, Images source, const real* corners, Boxes boxes,
-           Bins bins, Job job, real* gradient, Images target) {
-  __shared__ Arrays arrays;
-  if (threadIdx.x == 0) arrays = {grads, input, gradient, from, source, target, bins, job};
+by_windows(const data_t* __restrict__ grads, Images from, const real* corners, Boxes boxes,
+           Bins bins, Job job, int* maxima, real* gradient, Images target) {
+  const Plan given = {from, {}, target, bins, job};
+  const Plan& plan = seldom_read(given);
   __syncthreads();
   int64 rest = (int64(blockIdx.x) * THREADS + threadIdx.x) >> job.lane_bits;
   const auto next_digit = [&](int base) {
@@ -113,19 +156,22 @@ by_windows(const data_t* grads, Images from, const data_t* input, Images source,
   const int first = image * boxes.per_image, last = boxes.per_image ? first + boxes.per_image : job.regions;
 #pragma unroll 1
   for (int number = first; number < last; ++number) {
-    const Region region = read_region(corners, boxes, number, arrays.target.batch);
-    if (region.image != image || !arrays.serves(region)) continue;
-    const Bins& cut = arrays.bins;
-    const Footprint footprint(region, arrays.job.scale, cut, arrays.target.height, arrays.target.width);
+    const Region region = read_region(corners, boxes, number, plan.target.batch);
+    if (region.image != image || !plan.serves(region)) continue;
+    const Bins& cut = plan.bins;
+    const Footprint footprint(region, plan.job.scale, cut, plan.target.height, plan.target.width);
     const Range rows = footprint.rows_near(window), columns = footprint.columns_near(window);
     if (!(reaches(footprint.down, 0, cut.rows, rows) && reaches(footprint.across, 0, cut.columns, columns))) continue;
 #pragma unroll 1
     for (int row = 0; row < cut.rows; ++row) {
       const int end = reaches(footprint.down, row, row + 1, rows) ? cut.columns : 0;
 #pragma unroll 1
-      for (int column = 0; column < end; ++column)
-        if (reaches(footprint.across, column, column + 1, columns))
-          arrays.add_bin(footprint, number, image, row, column, index_t(channel), window);
+      for (int column = 0; column < end; ++column) {
+        if (!reaches(footprint.across, column, column + 1, columns)) continue;
+        const Item own = {plan, number, image, row, column, index_t(channel)};
+        if constexpr (METHOD == MAX) own.give_to(own.slot_in(maxima), grads, window, gradient);
+        else own.spread(grads, footprint, window, gradient);
+      }
     }
   }
 }

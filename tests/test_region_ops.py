@@ -183,6 +183,16 @@ def test_regions_that_read_nothing_pass_on_not_even_a_nan(backend, op, determini
     ).any()
 
 
+@each_sampling
+@pytest.mark.parametrize("start", [-2.6, -1.9, -1.2, 16.9, 17.4])
+def test_an_infinite_gradient_at_an_edge_stays_in_its_own_image(backend, op, start):
+    boxes = op.boxes(
+        np.float32([[0, start, 2, start + 0.1, 4], [0, 2, start, 4, start + 0.1], BOXES[1]])
+    )
+    grads = np.float32([INF, INF, 1]).reshape(3, 1, 1, 1)
+    assert np.isfinite(op.gradient(backend, grads, op.images(1, 1), boxes, 1)[1]).all()
+
+
 @each_op
 @pytest.mark.parametrize("index", [7, 2, -2, 0.5, NAN, INF, 3e9])
 def test_an_image_index_out_of_range(backend, op, index):

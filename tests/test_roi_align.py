@@ -215,6 +215,7 @@ def test_drawn_regions(backend, shape, corners, size, scale, ratio, aligned, lay
             r"output_size must be an integer or \(height, width\)",
         ),
         ({"output_size": 2**31}, ValueError, "output_size must be at most"),
+        ({"output_size": 2**30}, ValueError, r"output_size must have at most 2\*\*36 bins"),
         ({"output_size": 7.0}, TypeError, "output_size must be an integer"),
         ({"spatial_scale": 0}, ValueError, "spatial_scale must be positive and finite"),
         ({"spatial_scale": 1e300}, ValueError, "spatial_scale must be positive and finite"),

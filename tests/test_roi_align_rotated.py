@@ -38,6 +38,13 @@ def test_outside_samples_are_skipped_but_counted(backend):
     np.testing.assert_allclose(result.ravel(), [14 * 18e-18])
 
 
+def test_a_long_narrow_image_costs_its_area_and_not_its_length_squared(backend):
+    # Visiting the square around it would take some 10**11 samples.
+    input, box = np.ones((1, 1, 2, 400_000)), np.float64([[0, 200_000, 1, 1e9, 1e9, 45]])
+    result = backend.call(roi_align_rotated, input, box, 1)
+    np.testing.assert_allclose(result.ravel(), [3 * 400_000 / 1e18], rtol=0.2)
+
+
 @pytest.mark.parametrize(
     ("boxes", "message"),
     [

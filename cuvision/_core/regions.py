@@ -18,6 +18,7 @@ PADDING_IMAGE = -1
 MAX_LEVELS = 8  # a GPU gets them as a parameter
 MAX_SAMPLING_RATIO = 1024
 MAX_BATCH = 2**24  # image indices travel beside the corners, where they may be float32
+_MOST_BINS = 2**36
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 # [K, 5] with the image index first, [B, L, 4], or a list of one [L, 4] array per image. Rotated
@@ -56,6 +57,8 @@ def check_bins(
     is_position_sensitive: bool = False,
 ) -> Bins:
     rows, columns = check_size(op, "output_size", output_size)
+    if rows * columns > _MOST_BINS:
+        raise ValueError(f"{op}: output_size must have at most 2**36 bins, got {rows} × {columns}")
     samples = check_integer(op, "sampling_ratio", sampling_ratio, -math.inf, MAX_SAMPLING_RATIO)
     group = rows * columns if is_position_sensitive else 1
     return Bins(rows, columns, max(samples, 0), check_flag(op, "aligned", aligned), method, group)

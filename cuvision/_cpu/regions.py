@@ -84,8 +84,11 @@ def _survey(
             store(places, (region,), _ELSEWHERE)
             continue
         left, top, right, bottom = hull_of(table, region, scale, bins.method)
-        rows = minimum(bottom - top, 2 * bins.samples * bins.rows if bins.samples else height)
-        columns = minimum(right - left, 2 * bins.samples * bins.columns if bins.samples else width)
+        rows = maximum(minimum(bottom, height) - maximum(top, 0), 0)
+        columns = maximum(minimum(right, width) - maximum(left, 0), 0)
+        if bins.samples:
+            rows = minimum(rows, 2 * bins.samples * bins.rows)
+            columns = minimum(columns, 2 * bins.samples * bins.columns)
         if peek(table, (region, 0)) == PADDING_IMAGE or not is_finite(table, region):
             rows = columns = 0
         count, reads = count + 1, reads + (rows + bins.rows) * (columns + bins.columns)

@@ -16,6 +16,7 @@ from cuvision._core.images import flat_planes, shape_of
 from cuvision._core.regions import ALIGN, MAX, MEAN, PADDING_IMAGE, ROTATED, Bins, Level, Regions
 from cuvision._cpu.channels import (
     TILE,
+    WHOLE,
     is_worth_regrouping,
     lanes_for,
     load_channels,
@@ -37,12 +38,20 @@ from cuvision._cpu.jit import (
 from cuvision._cpu.memory import load, local_array, peek, store, zero_of
 from cuvision._cpu.regions import first_of_each_image, hull_of, is_finite, region_table, survey
 from cuvision._cpu.roi_forward import Source, placer_for
-from cuvision._cpu.roi_rotated import pixels_around, position_of, samples_near
+from cuvision._cpu.roi_rotated import (
+    part_between,
+    pixels_around,
+    position_of,
+    sample_columns,
+    sample_rows,
+    shares_of,
+)
 from cuvision._cpu.roi_taps import Taps, tap_capacity, taps_of
 from cuvision._cpu.simd import Vector, cast, fma, maximum, minimum, splat, where
 from cuvision._cpu.threads import share, threads_for
 
-_SLAB_BYTES = 4 << 20  # at most, for each thread
+_SLAB_BYTES = 4 << 20  # for each thread
+_MOST_SLAB_BYTES = 1 << 30
 _ALL_SLABS_BYTES = 32 << 20
 
 # A slab, [pixel, lane]; the first row that it holds and the end; the image's height and width.
@@ -76,12 +85,14 @@ def roi_backward(
     starts = first_of_each_image(order, places, batch)
     threads = threads_for(reads * (0.2 * channels + 2))
 
-    lanes, form = lanes_for(channels), 0
+    lanes, form = lanes_for(channels), WHOLE
     slab_bytes = min(_SLAB_BYTES, _ALL_SLABS_BYTES // threads)
     regroups = bins.method == MAX and height * width * lanes * real.itemsize <= slab_bytes
     regroups = regroups and is_worth_regrouping(images, reads / (batch * height * width))
     if bins.method == MAX and not regroups:
         lanes, form = vector_form(images)
+        # Each band that a bin reaches searches all of it, so there are as few as memory allows.
+        slab_bytes = max(slab_bytes, min(images.size * real.itemsize // threads, _MOST_SLAB_BYTES))
     owners = list(
         itertools.product(
             [image for image in range(batch) if starts[image] < starts[image + 1]],
@@ -89,7 +100,7 @@ def roi_backward(
             range(bins.group) if bins.group > 1 else [-1],
         )
     )
-    bands = 1 if regroups or threads == 1 else -(-2 * threads // len(owners))
+    bands = 1 if bins.method == MAX or threads == 1 else -(-2 * threads // len(owners))
     band_rows = max(min(-(-height // bands), slab_bytes // (width * lanes * real.itemsize)), 1)
     parts = [
         Part(image, channel, top, min(top + band_rows, height), only_bin)
@@ -175,15 +186,15 @@ def _to_samples(
 ) -> None:
     slab, first_row, end_row, height, width = band
     frame = taps[1]
-    # The whole image is the window, so that a sample's position does not depend on the band.
-    down, row_gap, row_share, rows = samples_near(frame, 0, at[0], (0, height, width))
-    across, column_gap, column_share, columns = samples_near(frame, 1, at[1], (0, height, width))
-    grad, one = grad * row_share * column_share, cast(1, down)
-    for i in range(rows if columns else 0):
-        for j in range(columns):
-            y, x = position_of(
-                frame, down + cast(i, one) * row_gap, across + cast(j, one) * column_gap
-            )
+    first, row_gap, rows = sample_rows(frame, at[0], height, width)
+    row_share, column_share = shares_of(frame)
+    grad, one = grad * row_share * column_share, cast(1, first)
+    for i in range(rows):
+        down = first + cast(i, one) * row_gap
+        # These are the whole image's, so that a sample's position does not depend on the band.
+        columns = sample_columns(frame, at[1], down, height, width)
+        for j in part_between(frame, down, columns, first_row - 1, end_row):
+            y, x = position_of(frame, down, columns[0] + cast(j, one) * columns[1])
             if not (first_row - 1 <= y <= end_row and -1 <= x <= width):
                 continue
             top, bottom, lower = pixels_around(y, height)
@@ -239,7 +250,7 @@ def _add_regions(
         if peek(table, (region, 0)) == PADDING_IMAGE or not is_finite(table, region):
             continue
         x1, y1, x2, y2 = hull_of(table, region, scale, method)
-        margin = 3 + 1e-6 * (abs(x1) + abs(y1) + abs(x2) + abs(y2))  # for taps, and for rounding
+        margin = 4 + 1e-6 * (abs(x1) + abs(y1) + abs(x2) + abs(y2))  # for taps, and for rounding
         top, bottom = _span(y1 - margin, y2 + margin, part.top, part.bottom)
         left, right = _span(x1 - margin, x2 + margin, 0, width)
         if top >= bottom or left >= right:

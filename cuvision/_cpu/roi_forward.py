@@ -28,7 +28,14 @@ from cuvision._cpu.jit import (
 )
 from cuvision._cpu.memory import local_array, peek, prefetch, store, zero_of
 from cuvision._cpu.regions import first_of_each_image, is_finite, region_table, survey
-from cuvision._cpu.roi_rotated import pixels_around, place_frame, position_of, samples_near
+from cuvision._cpu.roi_rotated import (
+    pixels_around,
+    place_frame,
+    position_of,
+    sample_columns,
+    sample_rows,
+    shares_of,
+)
 from cuvision._cpu.roi_taps import Taps, place_cells, place_samples, tap_capacity, taps_of
 from cuvision._cpu.simd import Vector, cast, fma, maximum, minimum, splat
 from cuvision._cpu.threads import spread
@@ -148,16 +155,15 @@ def _rotated_mean(
     images, at, run = source
     frame = taps[1]
     _, _, height, width = images.shape
-    down, row_gap, row_share, rows = samples_near(frame, 0, row, (0, height, width))
-    across, column_gap, column_share, columns = samples_near(frame, 1, column, (0, height, width))
+    first_row, row_gap, rows = sample_rows(frame, row, height, width)
+    row_share, column_share = shares_of(frame)
     total = zero = splat(zero_of(frame), lanes)
-    one: Any = cast(1, down)
-    for i in range(rows if columns else 0):
-        line = zero
+    one: Any = cast(1, row_gap)
+    for i in range(rows):
+        line, down = zero, first_row + cast(i, one) * row_gap
+        across, column_gap, columns = sample_columns(frame, column, down, height, width)
         for j in range(columns):
-            y, x = position_of(
-                frame, down + cast(i, one) * row_gap, across + cast(j, one) * column_gap
-            )
+            y, x = position_of(frame, down, across + cast(j, one) * column_gap)
             if not (-1 <= y <= height and -1 <= x <= width):
                 continue
             top, bottom, lower = pixels_around(y, height)
@@ -167,7 +173,8 @@ def _rotated_mean(
                 first = load_channels(images, start + left * images.strides[3], run, lanes, form)
                 second = load_channels(images, start + right * images.strides[3], run, lanes, form)
                 line = fma(first, weight * (one - further), fma(second, weight * further, line))
-        total = fma(line * column_share, row_share, total)
+        if columns:
+            total = fma(line * column_share, row_share, total)
     return total
 
 

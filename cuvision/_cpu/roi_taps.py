@@ -29,7 +29,7 @@ def tap_capacity(bins: Bins, height: int, width: int) -> int:
     pairs = height + width + rows + columns
     if samples:
         pairs = min(pairs, samples * (rows + columns))
-    return rows + columns + 2 * pairs + 3  # a rotated region needs only 5
+    return rows + columns + 2 * pairs + 3  # a rotated region needs only 6
 
 
 @inline

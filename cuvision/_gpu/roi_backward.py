@@ -4,7 +4,9 @@ import math
 from typing import NamedTuple
 
 import cupy
+import numpy as np
 
+from cuvision._core.arrays import converted
 from cuvision._core.dtypes import Array, DType, compute_dtype
 from cuvision._core.images import as_planes, shape_of
 from cuvision._core.regions import MAX, Bins, Level, Regions
@@ -57,19 +59,25 @@ def roi_backward(
     with grads.device:
         gradient = cupy.zeros(shape_of(level.images, channels_last), real)
         corners, boxes = describe_regions(regions, real)
-        source = level.images if bins.method == MAX else grads  # the others read no input
+        # The kernels read one dtype, and but for maxima, no input.
+        source = converted(level.images, grads.dtype) if bins.method == MAX else grads
         options = image_options(grads, False, source, corners, gradient) | {"METHOD": bins.method}
-        reads = grads, describe_images(grads), source, describe_images(source), corners, boxes
+        reads = grads, describe_images(grads)
         writes = gradient, describe_images(as_planes(gradient, channels_last))
+        items, maxima = bins.rows * bins.columns * groups << lane_bits, None
+        if deterministic and bins.method == MAX:
+            maxima = cupy.empty((count, items, 2 * STRIDED_PACK), np.int32)
+        if maxima is not None or not deterministic:
+            launch = load_kernel("roi_backward", "by_regions", **options)
+            splits = min(blocks_for(items, _THREADS), blocks_for(ENOUGH_BLOCKS, count))
+            for first in range(0, count, MOST_BLOCKS_X):
+                launch(
+                    (min(count - first, MOST_BLOCKS_X), splits), (_THREADS,),
+                    *reads, source, describe_images(source), corners, boxes, bins, job, first,
+                    maxima, *writes,
+                )  # fmt: skip
         if deterministic:
             launch = load_kernel("roi_backward", "by_windows", **options)
             blocks = blocks_for(owners * math.prod(windows), _THREADS)
-            launch((blocks,), (_THREADS,), *reads, bins, job, *writes)
-        else:
-            launch = load_kernel("roi_backward", "by_regions", **options)
-            per_region = blocks_for(bins.rows * bins.columns * groups << lane_bits, _THREADS)
-            splits = min(per_region, blocks_for(ENOUGH_BLOCKS, count))
-            for first in range(0, count, MOST_BLOCKS_X):
-                grid = min(count - first, MOST_BLOCKS_X), splits
-                launch(grid, (_THREADS,), *reads, bins, job, first, *writes)
+            launch((blocks,), (_THREADS,), *reads, corners, boxes, bins, job, maxima, *writes)
         return gradient.astype(dtype, copy=False)

@@ -15,7 +15,7 @@ from cuvision._core.images import (
 )
 from cuvision._core.interchange import to_framework, view_array
 from cuvision._core.outputs import new_result, take_output
-from cuvision._core.regions import MAX, Bins, Level, Regions, count_regions, take_regions
+from cuvision._core.regions import Bins, Level, Regions, count_regions, take_regions
 
 SAME_DTYPE = object()  # in place of `dtype`, for an op that has no such argument
 
@@ -83,10 +83,6 @@ def backward(
     dtype = levels[0].images.dtype
     if grads.dtype != dtype:  # neither is to be rounded to the other
         grads = converted(grads, compute_dtype(dtype))
-        if bins.method == MAX:
-            levels = [
-                level._replace(images=converted(level.images, grads.dtype)) for level in levels
-            ]
 
     gradients = []
     for level in levels:
