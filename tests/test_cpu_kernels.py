@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from cuvision._cpu.jit import Input, kernel
-from cuvision._cpu.memory import load, peek
+from cuvision._cpu.memory import gather, load, peek
 from cuvision._cpu.simd import greatest
 from tests.support import ROOT, VIEWS, noise, run_python
 
@@ -49,6 +49,20 @@ def test_the_suite_runs_with_vector_accesses_checked():
     for start in (7, -1):
         with pytest.raises(IndexError):
             largest_of_four(array, start)
+
+
+@pytest.mark.skipif(not numba.config.BOUNDSCHECK, reason="NUMBA_BOUNDSCHECK is off")
+@pytest.mark.usefixtures("private_cache")
+def test_every_lane_of_a_gather_is_checked():
+    @kernel
+    def largest_picked(array: Input, shifts: Input) -> float:
+        return greatest(gather(array, 0, load(shifts, (0,), 4), 2))
+
+    array = np.arange(20.0)[5:15]
+    assert largest_picked(array, np.int32([0, 64, 8, 16])) == 14
+    for shifts in ([0, 72, 8, 16], [0, 8, -8, 16]):
+        with pytest.raises(IndexError):
+            largest_picked(array, np.int32(shifts))
 
 
 def test_a_second_process_loads_from_the_cache_and_a_damaged_file_is_replaced(tmp_path):

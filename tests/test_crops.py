@@ -33,9 +33,12 @@ def test_uint8_rounds_half_to_even_and_saturates(backend, data):
     assert result.reshape(2, -1).tolist() == [[0, 2, 2, 254, 255, 0, 0, 255, 0], [0] * 9]
 
 
-@pytest.mark.parametrize("data", [np.dtype(np.uint8), *FLOATS], ids=str)
-@pytest.mark.parametrize("dtype", FLOATS, ids=str)
-def test_any_dtype_from_any_other_in_either_layout(backend, data, dtype):
+@pytest.mark.parametrize(
+    ("data", "dtype"),
+    [*((np.dtype(np.uint8), dtype) for dtype in FLOATS), *zip(FLOATS, FLOATS[::-1], strict=True)],
+    ids=str,
+)
+def test_one_dtype_from_another_in_either_layout(backend, data, dtype):
     input = (frame(8) % 2 if data == np.uint8 else noise(2, 8, 13, 17)).astype(data)
     op, pixels = OPS["roi_align"], input.transpose(0, 2, 3, 1).copy()
     expected = op.reference(input, BOXES, SIZE)

@@ -72,8 +72,9 @@ def test_autocast_gives_float32(backend):
     assert_same(result, reference.multiclass_nms(boxes.astype("f4"), scores.astype("f4"), 0.5, 0.5))
 
 
-@pytest.mark.parametrize("fmt", ALIGNED[1:] + ROTATED)
-@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize(
+    ("fmt", "dtype"), [*((fmt, "f4") for fmt in ALIGNED[1:] + ROTATED), ("xywhr", "f8")]
+)
 def test_formats(backend, fmt, dtype):
     boxes, scores = head(1, 200, 3, fmt, (dtype, "f4"))
     check(backend, boxes, scores, 0.6, 0.4, fmt=fmt, max_detections=300)

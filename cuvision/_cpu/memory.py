@@ -25,6 +25,7 @@ class _Access:
 
     def __init__(self, context: Any, builder: Any, kinds: Any, values: Any) -> None:
         self.context, self.builder = context, builder
+        self.checks_each = bool(numba.config.BOUNDSCHECK)
         self.stored = kinds[0].dtype
         self.element = context.get_data_type(self.stored)
         self.itemsize = context.get_abi_sizeof(self.element)
@@ -48,13 +49,24 @@ class _Access:
     def pointer(self, kind: Any, items: Any, shift: Any = None) -> Any:
         """A pointer through which `items` elements will be touched, `shift` bytes further on."""
         offset = self.offset if shift is None else self.builder.add(self.offset, shift)
-        if numba.config.BOUNDSCHECK:
+        if self.checks_each:
             self._check(offset, self.builder.mul(items, I64(self.itemsize)))
         # In two steps, so that a gather's loads share one base register.
         address = self.builder.gep(self.data, [self.offset])
         if shift is not None:
             address = self.builder.gep(address, [shift])
         return self.builder.bitcast(address, kind.as_pointer())
+
+    def check_together(self, shifts: Any, items: int) -> None:
+        """Check runs of `items` elements at many shifts, in far less code than one by one."""
+        if self.checks_each:
+            low, high = (
+                self.builder.sext(call_llvm(self.builder, name, shifts.type.element, shifts), I64)
+                for name in ("vector.reduce.smin.{}", "vector.reduce.smax.{}")
+            )
+            size = self.builder.add(self.builder.sub(high, low), I64(items * self.itemsize))
+            self._check(self.builder.add(self.offset, low), size)
+        self.checks_each = False
 
     def _check(self, offset: Any, size: Any) -> None:
         builder = self.builder
@@ -92,6 +104,10 @@ class _Access:
         numbers = ir.Constant(ir.VectorType(I32, lanes), list(range(lanes)))
         counts = broadcast(self.builder, self.builder.trunc(count, I32), lanes)
         return self.builder.icmp_signed("<", numbers, counts)
+
+
+def _vector_of(constants: list[Any]) -> Any:
+    return ir.Constant(ir.VectorType(I64, len(constants)), constants)
 
 
 def _loaded_type(array: Any, lanes: int) -> VectorType:
@@ -196,6 +212,7 @@ def gather(typing: Any, array: Any, at: Any, shifts: Any, run: Any) -> Any:
     # Plain loads: on Zen 4, gather instructions took 40% longer.
     def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         access = _Access(context, builder, signature.args, arguments)
+        access.check_together(arguments[2], length)
         distances = [builder.extract_element(arguments[2], I32(lane)) for lane in range(lanes)]
         runs = [access.read(length, access.int64(shift, shifts.element)) for shift in distances]
         return access.widen(_join(builder, runs, length * access.itemsize))
@@ -223,6 +240,7 @@ def scatter(typing: Any, array: Any, at: Any, shifts: Any, vector: Any) -> Any:
 
     def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         access = _Access(context, builder, signature.args, arguments)
+        access.check_together(arguments[2], 1)
         for lane in map(I32, range(vector.lanes)):
             shift = access.int64(builder.extract_element(arguments[2], lane), shifts.element)
             access.write(builder.extract_element(arguments[3], lane), None, shift)
@@ -237,6 +255,7 @@ def _read_fields(array: Any, at: Any, count: Any, lanes: Any, is_spread: bool) -
     def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         access = _Access(context, builder, signature.args, arguments)
         shifts = [I64(field * width * access.itemsize) for field in range(kind.count)]
+        access.check_together(_vector_of(shifts), 1 if is_spread else width)
         fields = [
             broadcast(builder, access.read(None, at), width)
             if is_spread
@@ -267,8 +286,10 @@ def store_fields(typing: Any, array: Any, at: Any, vectors: Any) -> Any:
 
     def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         access = _Access(context, builder, signature.args, arguments)
-        for field, vector in enumerate(cgutils.unpack_tuple(builder, arguments[2])):
-            access.write(vector, lanes, I64(field * lanes * access.itemsize))
+        shifts = [I64(field * lanes * access.itemsize) for field in range(vectors.count)]
+        access.check_together(_vector_of(shifts), lanes)
+        for shift, vector in zip(shifts, cgutils.unpack_tuple(builder, arguments[2]), strict=True):
+            access.write(vector, lanes, shift)
 
     return (types.void(array, at, vectors), codegen) if array.mutable else None
 
