@@ -9,7 +9,7 @@ import numpy as np
 
 from cuvision._core.dtypes import Array
 from cuvision._core.suppression import Selection
-from cuvision._cpu.jit import inline
+from cuvision._cpu.jit import chooser, inline
 from cuvision._cpu.memory import (
     load,
     load_first,
@@ -35,9 +35,23 @@ from cuvision._cpu.simd import (
 )
 from cuvision._cpu.sorting import INDEX_BITS, INDEX_MASK, sort_inline
 
+# Whether all pairs are candidates or each box's best, and the order in which scores are read.
+ALL_BY_BOX, ALL_BY_CLASS, BEST_BY_BOX, BEST_BY_CLASS = range(4)
+
 _LANES = 32
 _TILE = 2048  # boxes whose best classes are tracked together
 _AHEAD = 2048  # bytes to prefetch; the hardware starts afresh on each page
+
+
+def scan_for(scores: Array, multi_label: bool) -> int:
+    """How to read [B, N, C] scores. One class of many boxes at a time suits a YOLO head."""
+    _, boxes, classes = scores.shape
+    _, box_step, class_step = scores.strides
+    by_class = boxes > 1 and (classes < 8 or abs(box_step) < abs(class_step))
+    if not multi_label:
+        return BEST_BY_CLASS if by_class else BEST_BY_BOX
+    is_dense = classes > 1 and box_step == classes * class_step
+    return ALL_BY_CLASS if by_class and not is_dense else ALL_BY_BOX
 
 
 def room_for(wanted: int, boxes: int, classes: int, multi_label: bool) -> int:
@@ -47,34 +61,27 @@ def room_for(wanted: int, boxes: int, classes: int, multi_label: bool) -> int:
 
 @inline
 def best_pairs(
-    scores: Array, selection: Selection, wanted: int, found: Array, spare: Array
+    scores: Array, selection: Selection, wanted: int, found: Array, spare: Array, scan: int
 ) -> tuple[int, bool]:
     """Sort out the best `wanted` candidates. Return how many, and whether they are in `spare`."""
     boxes, classes = scores.shape
     box_step, class_step = scores.strides
-    is_dense = box_step == classes * class_step
-    # As suits a YOLO head: one class of many boxes at a time.
-    by_class = boxes > 1 and (classes < 8 or abs(box_step) < abs(class_step))
-    if is_dense and classes > 1 and selection.multi_label:
-        by_class, lines = False, (1, boxes * classes, 0, class_step, 0, 1)
-    elif by_class:
+    by_class = scan in (ALL_BY_CLASS, BEST_BY_CLASS)
+    if by_class:
         lines = (classes, boxes, class_step, box_step, 1, classes)
+    elif box_step == classes * class_step:
+        lines = (1, boxes * classes, 0, class_step, 0, 1)
     else:
         lines = (boxes, classes, box_step, class_step, classes, 1)
 
     worst = cast(selection.least_score, zero_of(scores)), np.int64(INDEX_MASK)
-    position, count = boxes * classes * (not selection.multi_label), 0
+    position = count = 0
     is_swapped = False
     while True:
-        if selection.multi_label:
-            position, count = _collect(scores, lines, worst, position, count, found)
-        elif by_class:
-            count = _best_across_boxes(scores, worst[0], found)
-        else:
-            count = _best_within_boxes(scores, worst[0], found)
+        position, count = _scanner_for(scan)(scores, lines, worst, position, count, found)
         # By pair unless they are in order, then by the two halves of a score's key.
         for shift in (-1, 0, 32):
-            is_needed = by_class and selection.multi_label if shift < 0 else scores.itemsize == 8
+            is_needed = scan == ALL_BY_CLASS if shift < 0 else scores.itemsize == 8
             if not is_needed and shift != 32:
                 continue
             for place in range(count):
@@ -151,16 +158,22 @@ def _collect(
 
 
 @inline
-def _best_across_boxes(scores: Array, least_score: Any, found: Array) -> int:
+def _best_across_boxes(
+    scores: Array,
+    lines: tuple[int, ...],
+    worst: tuple[Any, Any],
+    position: int,
+    count: int,
+    found: Array,
+) -> tuple[int, int]:
     """Each box's best pair. Lanes hold boxes, and the classes go by."""
     boxes, classes = scores.shape
     box_step, class_step = scores.strides
-    best, labels = local_array(least_score, (_TILE,)), local_array(np.int32(0), (_TILE,))
-    count = 0
+    best, labels = local_array(worst[0], (_TILE,)), local_array(np.int32(0), (_TILE,))
     for first in range(0, boxes, _TILE):
         length = minimum(boxes - first, _TILE)
         for box in range(0, length, _LANES):
-            store(best, (box,), splat(least_score, _LANES))
+            store(best, (box,), splat(worst[0], _LANES))
             store(labels, (box,), splat(np.int32(-1), _LANES))
         for label in range(classes - 1, -1, -1):  # so that a tie goes to the lower
             for box in range(0, length, _LANES):
@@ -174,17 +187,23 @@ def _best_across_boxes(scores: Array, least_score: Any, found: Array) -> int:
         for box in range(length):
             store(found, (count,), (first + box) * classes + peek(labels, (box,)))
             count += peek(labels, (box,)) >= 0
-    return count
+    return boxes * classes, count
 
 
 @inline
-def _best_within_boxes(scores: Array, least_score: Any, found: Array) -> int:
+def _best_within_boxes(
+    scores: Array,
+    lines: tuple[int, ...],
+    worst: tuple[Any, Any],
+    position: int,
+    count: int,
+    found: Array,
+) -> tuple[int, int]:
     """Each box's best pair. Lanes hold the classes of one box."""
     boxes, classes = scores.shape
     box_step, class_step = scores.strides
-    count = 0
     for box in range(boxes):
-        best, label = least_score, -1
+        best, label = worst[0], -1
         for first in range(0, classes, _LANES):
             run = _load_run(
                 scores, box * box_step + first * class_step, class_step, classes - first, _AHEAD
@@ -195,4 +214,14 @@ def _best_within_boxes(scores: Array, least_score: Any, found: Array) -> int:
                     best, label = top, first + lowest_bit(mask_bits(run == top))
         store(found, (count,), box * classes + label)
         count += label >= 0
-    return count
+    return boxes * classes, count
+
+
+_scanner_for = chooser(
+    {
+        ALL_BY_BOX: _collect,
+        ALL_BY_CLASS: _collect,
+        BEST_BY_BOX: _best_within_boxes,
+        BEST_BY_CLASS: _best_across_boxes,
+    }
+)

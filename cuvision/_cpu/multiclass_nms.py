@@ -10,7 +10,7 @@ import numpy as np
 from cuvision._core.dtypes import INDEX, Array, compute_dtype
 from cuvision._core.suppression import Selection, Suppression
 from cuvision._cpu.boxes import Shape
-from cuvision._cpu.candidates import best_pairs, room_for
+from cuvision._cpu.candidates import best_pairs, room_for, scan_for
 from cuvision._cpu.jit import DenseOutput, Input, Static, inline, kernel
 from cuvision._cpu.memory import (
     load,
@@ -45,6 +45,7 @@ def multiclass_nms(
     )
     blocks = -(-min(selection.enough, count * classes) // LANES)
     first_try = max(_FIRST_TRY, 8 * selection.enough) if selection.multi_label else count
+    scan = scan_for(scores, selection.multi_label)
 
     def detect(start: int, stop: int) -> None:
         kept = np.empty((blocks, fields, LANES), compute_dtype(boxes.dtype))
@@ -56,7 +57,7 @@ def multiclass_nms(
             end = stop if wanted == first_try else start + 1
             start = _detect(
                 boxes, scores, rule, selection, min(wanted, selection.top_k), start, end,
-                kept, integers, *results, fields,
+                kept, integers, *results, fields, scan,
             )  # fmt: skip
             wanted = first_try if start == end else 8 * wanted
 
@@ -81,6 +82,7 @@ def _detect(
     out_indices: DenseOutput,
     out_counts: DenseOutput,
     fields: Static,
+    scan: Static,
 ) -> int:
     """Do images [start, stop), or return the first that needs more than `wanted` candidates."""
     classes, width = scores.shape[2], boxes.shape[3]
@@ -94,7 +96,7 @@ def _detect(
     class_step = class_step if boxes.shape[2] > 1 else 0
 
     for image in range(start, stop):
-        length, is_swapped = best_pairs(scores[image], selection, wanted, found, spare)
+        length, is_swapped = best_pairs(scores[image], selection, wanted, found, spare, scan)
         order = (spare if is_swapped else found)[:length]
         for label in range(classes):
             store(tallies, (label,), 0)
