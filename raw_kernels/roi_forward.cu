@@ -50,7 +50,7 @@ INLINE void take_in(Pack& total, const Pack& pack, real weight) {
 // A block owns a tile of one region's bins (blockIdx.x) and a range of channels (blockIdx.y).
 // For an upright region, a few threads merge the samples of each row and column of bins into taps,
 // in shared memory. Then a thread owns one pack of channels of one bin at a time.
-extern "C" __global__ void __launch_bounds__(THREADS, IS_WIDE ? 1 : VECTORED ? 2 : 3)
+extern "C" __global__ void __launch_bounds__(THREADS, IS_WIDE ? 1 : VECTORED || METHOD == ROTATED ? 2 : 3)
 roi_forward(const data_t* __restrict__ input, Pyramid pyramid, const real* __restrict__ corners, Boxes boxes, Bins bins,
             Tiling tiling, int first_region, void* output_start, Result result_steps) {
   const int thread = threadIdx.x;

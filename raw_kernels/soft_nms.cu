@@ -38,7 +38,7 @@ INLINE Entrant best_among(Entrant own, int neighbours) {
 // are still in play at the front of those. `shapes` gets each box once it is read.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
 soft_nms(const box_t* __restrict__ boxes, BoxLayout layout, const score_t* __restrict__ scores, int64 score_step,
-         const int64* __restrict__ labels, int count, Decay decay, real* workspace, score_t* __restrict__ live_scores,
+         const int64* __restrict__ labels, int count, Decay given, real* workspace, score_t* __restrict__ live_scores,
          int* __restrict__ live_indices, int64* __restrict__ picked, score_t* __restrict__ final_scores,
          int* __restrict__ picked_count) {
   constexpr int GROUPS = THREADS / 32;
@@ -46,6 +46,9 @@ soft_nms(const box_t* __restrict__ boxes, BoxLayout layout, const score_t* __res
   Shape* shapes = reinterpret_cast<Shape*>(workspace);
   const uint32 thread = threadIdx.x;
   const Entrant nobody = {-score_t(infinity()), NOBODY};
+
+  const Decay& decay = seldom_read(given);
+  __syncthreads();
 
   Entrant best = nobody;
   uint32 end = thread;

@@ -40,7 +40,8 @@ def may_park_scalars(source, options):
     """The exceptions, in which 64-bit values outnumber AMD's scalar registers."""
     is_wide = "float64" in options.values() or options.get("INDEX") == "int64"
     return is_wide and (
-        source.startswith("roi_") or (source.endswith("nms") and options["WIDTH"] > 4)
+        source.startswith(("roi_", "box_convert"))
+        or (source.endswith("nms") and options["WIDTH"] > 4)
     )
 
 
