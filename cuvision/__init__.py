@@ -2,14 +2,18 @@
 
 from cuvision._core.casting import autocast
 from cuvision._core.detections import Detections
+from cuvision._core.gradients import GridSampleGradients, MSDeformAttnGradients
 from cuvision._core.interchange import from_dlpack, to_framework
 from cuvision._cpu.threads import get_num_threads, set_num_threads
+from cuvision._ops.affine_grid import affine_grid, affine_grid_backward
 from cuvision._ops.box_area import box_area
 from cuvision._ops.box_convert import box_convert
 from cuvision._ops.box_iou import box_iou, complete_box_iou, distance_box_iou, generalized_box_iou
 from cuvision._ops.clip_boxes_to_image import clip_boxes_to_image
-from cuvision._ops.grid_sample import grid_sample
+from cuvision._ops.grid_sample import grid_sample, grid_sample_backward
+from cuvision._ops.letterbox_matrix import letterbox_matrix
 from cuvision._ops.masks_to_boxes import masks_to_boxes
+from cuvision._ops.ms_deform_attn import ms_deform_attn, ms_deform_attn_backward
 from cuvision._ops.multiclass_nms import multiclass_nms
 from cuvision._ops.multiscale_roi_align import multiscale_roi_align, multiscale_roi_align_backward
 from cuvision._ops.nms import batched_nms, nms
@@ -20,11 +24,17 @@ from cuvision._ops.roi_align import roi_align, roi_align_backward
 from cuvision._ops.roi_align_rotated import roi_align_rotated, roi_align_rotated_backward
 from cuvision._ops.roi_pool import roi_pool, roi_pool_backward
 from cuvision._ops.soft_nms import soft_nms
+from cuvision._ops.transform_boxes import transform_boxes
+from cuvision._ops.warp import warp
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Detections",
+    "GridSampleGradients",
+    "MSDeformAttnGradients",
+    "affine_grid",
+    "affine_grid_backward",
     "autocast",
     "batched_nms",
     "box_area",
@@ -37,7 +47,11 @@ __all__ = [
     "generalized_box_iou",
     "get_num_threads",
     "grid_sample",
+    "grid_sample_backward",
+    "letterbox_matrix",
     "masks_to_boxes",
+    "ms_deform_attn",
+    "ms_deform_attn_backward",
     "multiclass_nms",
     "multiscale_roi_align",
     "multiscale_roi_align_backward",
@@ -56,4 +70,6 @@ __all__ = [
     "set_num_threads",
     "soft_nms",
     "to_framework",
+    "transform_boxes",
+    "warp",
 ]

@@ -23,11 +23,6 @@ struct Images {
   index_t image_step, channel_step, row_step, column_step;
 };
 
-// The result, as [N, C, H * W].
-struct Planes {
-  index_t image_step, channel_step, location_step;
-};
-
 struct alignas(16) StoredPack { data_t channel[PACK]; };
 struct Pack { real channel[PACK]; };
 
@@ -66,21 +61,16 @@ struct PackReader {
   }
 };
 
-// `remaining` channels exist from `first` on.
-INLINE void store_pack(const Pack& pack, data_t* __restrict__ first, index_t channel_step, int remaining) {
-  if (VECTORED && channel_step == 1) {
-    StoredPack stored;
-#pragma unroll
-    for (int c = 0; c < PACK; ++c) stored.channel[c] = narrow<data_t>(pack.channel[c]);
-    *reinterpret_cast<StoredPack*>(first) = stored;
-  } else {
-#pragma unroll
-    for (int c = 0; c < PACK; ++c)
-      if (VECTORED || c == 0 || c < remaining) first[c * channel_step] = narrow<data_t>(pack.channel[c]);
-  }
-}
-
 INLINE void add_weighted(Pack& sum, const Pack& pack, real weight) {
 #pragma unroll
   for (int c = 0; c < PACK; ++c) sum.channel[c] = fma(pack.channel[c], weight, sum.channel[c]);
+}
+
+// Over the `remaining` channels that exist.
+INLINE real dot(const Pack& first, const Pack& second, int remaining) {
+  real sum = 0;
+#pragma unroll
+  for (int c = 0; c < PACK; ++c)
+    if (VECTORED || c == 0 || c < remaining) sum = fma(first.channel[c], second.channel[c], sum);
+  return sum;
 }

@@ -1,8 +1,7 @@
 // A result of any strides and any storage type. The type is an argument, not an option: it is
 // switched on once for a whole pack, outside every inner loop.
 #include "images.cuh"
-
-enum Storage { AS_FLOAT16, AS_BFLOAT16, AS_FLOAT32, AS_FLOAT64, AS_UINT8 };
+#include "storage.cuh"
 
 // [K, C, H, W].
 struct Result {
@@ -32,4 +31,15 @@ INLINE void store_result(const Pack& pack, void* output, index_t at, const Resul
   else if (result.storage == AS_BFLOAT16) store_as<bfloat16>(pack, output, at, result, remaining);
   else if (result.storage == AS_UINT8) store_as<uint8>(pack, output, at, result, remaining);
   else store_as<float64>(pack, output, at, result, remaining);
+}
+
+// The reverse, for a result's gradient. Channels that do not exist read as zero.
+INLINE Pack load_result(const void* __restrict__ input, index_t at, index_t channel_step, int storage, int remaining) {
+  return with_storage<real>(input, storage, [&](const auto* values) {
+    Pack pack;
+#pragma unroll
+    for (int c = 0; c < PACK; ++c)
+      pack.channel[c] = VECTORED || c == 0 || c < remaining ? widen(values[at + c * channel_step]) : 0;
+    return pack;
+  });
 }

@@ -7,7 +7,9 @@ enum Padding { ZEROS, BORDER, REFLECTION };
 template <int COUNT> struct Taps {
   index_t offset[COUNT];
   real weight[COUNT];
+  real slope[COUNT];  // the weight's derivative by position
   int inside[COUNT];
+  real rate;  // the position's derivative by the coordinate
 
   // Brings the next tap to the front. A loop that indexed the arrays would move them to memory.
   INLINE void rotate() {
@@ -15,66 +17,120 @@ template <int COUNT> struct Taps {
 #pragma unroll
     for (int tap = 0; tap < COUNT; ++tap) {
       const int next = (tap + 1) % COUNT;
-      offset[tap] = before.offset[next], weight[tap] = before.weight[next], inside[tap] = before.inside[next];
+      offset[tap] = before.offset[next], inside[tap] = before.inside[next];
+      weight[tap] = before.weight[next], slope[tap] = before.slope[next];
     }
+  }
+
+  // How much of the weight falls on pixels: exactly 1 or 0 where all or none of it does.
+  INLINE real inside_share() const {
+    real lost = 0;
+    int any_inside = 0;
+#pragma unroll
+    for (int tap = 0; tap < COUNT; ++tap) lost += inside[tap] ? 0 : weight[tap], any_inside |= inside[tap];
+    return any_inside ? 1 - lost : 0;
   }
 };
 
-// What all threads share about an axis, worked out by the launch code.
-struct SampledAxis {
-  index_t size, step;
-  real half_span, low;   // -1 is at pixel `low`, and 1 twice `half_span` further
-  real lowest, highest;  // positions are clamped to these
-  index_t period;        // of reflection, which is about the pixels at -1 and 1
-  index_t mirror;        // a pixel past the end reflects to this less itself
+// What all threads share about each of the axes x, y and z, worked out by the launch code.
+struct Axes {
+  index_t size[3], step[3];
+  real scale[3];    // pixels to a unit of the coordinates
+  real shift, low;  // the coordinate -shift is at pixel `low`
+  int padding, align_corners;
 };
 
-// An outside tap gets the offset of the nearest pixel, which is safe and cheap to load.
-template <int COUNT> INLINE Taps<COUNT> place_taps(real coordinate, const SampledAxis& axis, int padding) {
-  real position = (coordinate + 1) * axis.half_span + axis.low;
-  if (fabs(coordinate) == real(infinity())) position = coordinate;  // even where the span is 0
+// An outside tap gets the offset of the nearest pixel, which is safe and cheap to load. A coordinate
+// that gives NaN gets taps outside, with NaN weights.
+template <int COUNT, int AXIS> INLINE Taps<COUNT> place_taps(real coordinate, const Axes& axes) {
+  const index_t size = axes.size[AXIS];
+  const int padding = axes.padding;
+  Taps<COUNT> taps;
+  taps.rate = axes.scale[AXIS];
+  real position = (coordinate + axes.shift) * taps.rate + axes.low;
+  if (fabs(coordinate) == real(infinity())) position = coordinate;  // even where the scale is 0
 
+  // Reflection is about two points `span` pixels apart.
   const bool reflects_taps = padding == REFLECTION && COUNT == BICUBIC;
-  const real period = real(axis.period);
+  const index_t span = size - axes.align_corners, period = at_least<index_t>(2 * span, 1);
   real fraction = position - floor(position);
   if (reflects_taps) {
     // Each tap is reflected on its own, so here whole periods are all that can come off.
     position = floor(position);
-    position -= floor(position / period) * period;
+    position -= floor(position / real(period)) * real(period);
   } else if (padding == REFLECTION) {
-    real distance = fabs(position - axis.low);
-    distance -= floor(distance / period) * period;
-    position = at_most(period - distance, distance) + axis.low;
+    const real mirror = axes.align_corners ? 0 : -0.5f;
+    real distance = fabs(position - mirror);
+    distance -= floor(distance / real(period)) * real(period);
+    if ((position < mirror) != (real(period) - distance < distance)) taps.rate = -taps.rate;
+    position = at_most(real(period) - distance, distance) + mirror;
   }
+  // Past these bounds every tap is outside, even once a float32 has rounded them.
+  const bool may_leave = !reflects_taps && (padding == ZEROS || COUNT == BICUBIC);
+  const real lowest = may_leave ? -3 : 0, highest = real(may_leave ? 2 * size + 2 : reflects_taps ? period : size - 1);
+  if (!reflects_taps && !(position > lowest && position < highest)) taps.rate = 0;
   const bool is_nan = position != position;
-  position = fmin(fmax(position, axis.lowest), axis.highest);
+  position = fmin(fmax(position, lowest), highest);
   const real whole = COUNT == NEAREST ? rint(position) : floor(position);
-  if (!reflects_taps) fraction = position - whole;
+  if (!reflects_taps) fraction = is_nan ? real(not_a_number()) : position - whole;
   const index_t first = index_t(whole) - (COUNT == BICUBIC);
 
-  Taps<COUNT> taps;
 #pragma unroll
   for (int tap = 0; tap < COUNT; ++tap) {
     index_t pixel = first + tap;
     if (reflects_taps) {
-      if (pixel < 0) pixel += axis.period;
-      if (pixel >= axis.period) pixel -= axis.period;
-      pixel = at_most(pixel, axis.mirror - pixel);
+      if (pixel < 0) pixel += period;
+      if (pixel >= period) pixel -= period;
+      pixel = at_most(pixel, span + size - 1 - pixel);
     }
-    const index_t nearest = clamped<index_t>(pixel, 0, axis.size - 1);
-    taps.offset[tap] = nearest * axis.step;
+    const index_t nearest = clamped<index_t>(pixel, 0, size - 1);
+    taps.offset[tap] = nearest * axes.step[AXIS];
     // The other paddings put a first tap outside only where a float cannot hold the last pixel.
-    taps.inside[tap] = pixel == nearest || (padding != ZEROS && (tap == 0 || COUNT == BICUBIC));
+    taps.inside[tap] = !is_nan & (pixel == nearest || (padding != ZEROS && (tap == 0 || COUNT == BICUBIC)));
 
     // How far the tap is from the position; for the outer two of four, that less one.
-    const real distance = 2 * tap < COUNT ? fraction : 1 - fraction;
+    const real distance = 2 * tap < COUNT ? fraction : 1 - fraction, sign = 2 * tap < COUNT ? 1 : -1;
     constexpr real A = -0.75;
-    real weight = 1;
-    if (COUNT == BILINEAR) weight = tap ? fraction : 1 - fraction;
-    if (COUNT == BICUBIC)
-      weight = tap == 0 || tap == 3 ? A * distance * (1 - distance) * (1 - distance)
-                                    : ((A + 2) * distance - (A + 3)) * distance * distance + 1;
-    taps.weight[tap] = is_nan ? real(not_a_number()) : weight;
+    if (COUNT != BICUBIC) {
+      taps.weight[tap] = COUNT == NEAREST ? fraction * 0 + 1 : tap ? fraction : 1 - fraction;
+      taps.slope[tap] = -sign;
+    } else if (tap == 0 || tap == 3) {
+      taps.weight[tap] = A * distance * (1 - distance) * (1 - distance);
+      taps.slope[tap] = (1 - distance) * (1 - 3 * distance) * (sign * A);
+    } else {
+      taps.weight[tap] = ((A + 2) * distance - (A + 3)) * distance * distance + 1;
+      taps.slope[tap] = (3 * (A + 2) * distance - 2 * (A + 3)) * distance * sign;
+    }
   }
+  if (is_nan) taps.rate = not_a_number();
   return taps;
 }
+
+struct Point { real x, y, z; };
+
+// All the taps of one location. An image is a volume with one tap along z.
+template <int COUNT, int DIMENSIONS> struct Stencil {
+  static constexpr int LAYERS = DIMENSIONS == 3 ? COUNT : 1;
+  // The loads of all 16 bicubic taps at once would take up to 200 registers, or spill.
+  static constexpr int COLUMNS_IN_FLIGHT = COUNT == BICUBIC ? 1 : COUNT;
+
+  Taps<COUNT> columns, rows;
+  Taps<LAYERS> layers = {{0}, {1}, {0}, {1}, 0};
+
+  INLINE Stencil(Point point, const Axes& axes)
+      : columns(place_taps<COUNT, 0>(point.x, axes)), rows(place_taps<COUNT, 1>(point.y, axes)) {
+    if constexpr (DIMENSIONS == 3) layers = place_taps<COUNT, 2>(point.z, axes);
+  }
+
+  // Calls visit(offset, is_inside) for each column of taps, when it is the first of `layers` and `columns`.
+  template <class Visit> INLINE void for_each_column(Visit visit) {
+#pragma unroll 1
+    for (int z = 0; z < LAYERS; ++z, layers.rotate())
+#pragma unroll COLUMNS_IN_FLIGHT
+      for (int x = 0; x < COUNT; ++x, columns.rotate())
+        visit(layers.offset[0] + columns.offset[0], layers.inside[0] & columns.inside[0]);
+  }
+
+  INLINE real column_weight() const { return layers.weight[0] * columns.weight[0]; }
+  INLINE real inside_share() const { return columns.inside_share() * rows.inside_share() * layers.inside_share(); }
+};

@@ -57,6 +57,8 @@ class Backend:
     def _fetch(self, result):
         if isinstance(result, tuple | list):
             return type(result)(map(self._fetch, result))
+        if result is None:
+            return None
         if dataclasses.is_dataclass(result):
             return type(result)(*map(self._fetch, vars(result).values()))
         assert type(result) is self.xp.ndarray
@@ -98,6 +100,21 @@ def assert_close(result, expected, dtype, positions=32):
         rtol=float(ml_dtypes.finfo(dtype).eps) / 2,
         atol=8 * positions * float(compute.eps),
     )
+
+
+def assert_rounded(result, expected, slack=1e-3):
+    """A uint8 result is the nearest to `expected`, or either of two within `slack` of a tie."""
+    assert (result.shape, result.dtype) == (expected.shape, np.uint8)
+    assert np.abs(result - np.clip(np.nan_to_num(expected), 0, 255)).max() <= 0.5 + slack
+
+
+def in_layout(array, layout):
+    """[N, C, ...] as a contiguous array with those axes."""
+    return np.moveaxis(array, 1, -1).copy() if layout.endswith("C") else array
+
+
+def frames(*shape, seed=0):
+    return noise(*shape, low=0, high=256, seed=seed).astype(np.uint8)
 
 
 def assert_refused(backend, op, arguments, error, message):

@@ -1,10 +1,13 @@
-"""Real frameworks' arrays go in and come back. Each test runs where its framework is installed."""
+"""Real frameworks' arrays and results. Each test runs where its framework is installed."""
+
+import itertools
 
 import numpy as np
 import pytest
 
 import cuvision
 from tests.support import FLOATS, noise
+from tests.test_grid_sample import MODES, PADDINGS, make_grid
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # the frameworks' own, on import
 
@@ -47,3 +50,45 @@ def test_a_lazily_negated_torch_tensor_keeps_its_sign():
     torch = pytest.importorskip("torch")
     scores = torch.tensor([1j, 2j]).conj().imag
     assert cuvision.nms(torch.zeros(2, 4), scores, 0.5).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("size", [(11, 14), (5, 6, 7)], ids=str)
+@pytest.mark.parametrize("mode", MODES)
+def test_sampling_and_its_gradients_equal_torchs(backend, size, mode):
+    torch = pytest.importorskip("torch")
+    if (len(size), mode) == (3, "bicubic"):
+        pytest.skip("torch has no tricubic")
+    dims, functional = len(size), torch.nn.functional
+    input, grads = noise(2, 3, *size, dtype="f8"), noise(2, 3, *size, dtype="f8", seed=1)
+    theta = noise(2, dims, dims + 1, dtype="f8") * 2
+    for padding, aligns in itertools.product(PADDINGS, [False, True]):
+        leaves = [torch.tensor(array, requires_grad=True) for array in (input, theta)]
+        their_grid = functional.affine_grid(leaves[1], input.shape, aligns)
+        theirs = functional.grid_sample(leaves[0], their_grid, mode, padding, aligns)
+        expected = torch.autograd.grad(theirs, [*leaves, their_grid], torch.tensor(grads))
+
+        grid = backend.call(cuvision.affine_grid, theta, input.shape, aligns)
+        result = backend.call(cuvision.grid_sample, input, grid, mode, padding, aligns)
+        ours = backend.call(
+            cuvision.grid_sample_backward, grads, input, grid, mode, padding, aligns
+        )
+        of_theta = backend.call(
+            cuvision.affine_grid_backward, ours.grid, theta, input.shape, aligns
+        )
+        pairs = zip((result, ours.input, of_theta, ours.grid), (theirs, *expected), strict=True)
+        for array, tensor in pairs:
+            np.testing.assert_allclose(array, tensor.detach().numpy(), 1e-10, 1e-10)
+
+
+def test_the_grids_gradient_at_kinks_equals_torchs(backend):
+    torch = pytest.importorskip("torch")
+    input, grid = noise(1, 3, 9, 17, dtype="f8"), make_grid(1, 20, 20, dtype="f8")
+    for padding, aligns in itertools.product(PADDINGS, [False, True]):
+        leaf = torch.tensor(grid, requires_grad=True)
+        theirs = torch.nn.functional.grid_sample(
+            torch.tensor(input), leaf, "bilinear", padding, aligns
+        )
+        theirs.sum().backward()
+        arguments = np.ones(theirs.shape), input, grid, "bilinear", padding, aligns
+        ours = backend.call(cuvision.grid_sample_backward, *arguments)
+        np.testing.assert_allclose(ours.grid, leaf.grad.numpy(), 1e-10, 1e-10)

@@ -10,13 +10,29 @@ from cuvision._gpu.parameters import Declarations
 from tests.emulator import control
 from tests.region_ops import BOXES
 from tests.scenes import scene
-from tests.support import noise
+from tests.support import frames, noise
+from tests.test_ms_deform_attn import attention_scene
 from tests.test_multiclass_nms import by_class, head
 
 
 def detect(boxes, scores):
     return cuvision.multiclass_nms(boxes, scores, 0.5, score_threshold=0.5).boxes
 
+
+def warp_frame(frames, matrix):
+    tones = {"fill": 114, "scale": [0.1, 0.2, 0.3], "offset": np.float32([1, 2, 3])}
+    return cuvision.warp(
+        frames[..., ::-1], matrix, 9, **tones, layout="NHWC", out_layout="NCHW", dtype="f4"
+    )
+
+
+def gradient(op, wrt, **options):
+    return lambda *given: getattr(op(*given, wrt=wrt, **options), wrt)
+
+
+SAMPLED = noise(2, 3, 4, 4), noise(2, 3, 5, 7), noise(2, 4, 4, 2)
+ATTENTION = attention_scene()
+SHIFTS = np.float32([[[1, 0, 1], [0, 1, -2]], [[1, 0, 3], [0, 1, 0]]])
 
 CALLS = {
     "nms": (cuvision.nms, scene(300), noise(300), 0.5),
@@ -49,6 +65,29 @@ OTHER_CALLS = {
         noise(2, 8, 13, 17),
         BOXES,
         3,
+    ),
+    "warp": (lambda given: warp_frame(given, SHIFTS[0]), frames(2, 5, 7, 3) // 32),
+    "warp-matrices": (warp_frame, frames(2, 5, 7, 3) // 32, SHIFTS),
+    "transform_boxes": (lambda given: cuvision.transform_boxes(given, SHIFTS[0]), scene(30)),
+    "transform_boxes-matrices": (cuvision.transform_boxes, scene(30), SHIFTS),
+    "affine_grid": (cuvision.affine_grid, SHIFTS, (2, 1, 4, 4)),
+    "affine_grid_backward": (
+        cuvision.affine_grid_backward,
+        noise(2, 40, 40, 2) / 64,
+        SHIFTS,
+        (2, 1, 40, 40),
+    ),
+    "input_gradient": (gradient(cuvision.grid_sample_backward, "input"), *SAMPLED),
+    "input_gradient-exact": (
+        gradient(cuvision.grid_sample_backward, "input", deterministic=True),
+        *SAMPLED,
+    ),
+    "grid_gradient": (gradient(cuvision.grid_sample_backward, "grid", normalized=False), *SAMPLED),
+    "ms_deform_attn": (cuvision.ms_deform_attn, *ATTENTION[1:]),
+    "value_gradient": (gradient(cuvision.ms_deform_attn_backward, "value"), *ATTENTION),
+    "weights_gradient": (
+        gradient(cuvision.ms_deform_attn_backward, "attention_weights"),
+        *ATTENTION,
     ),
     "box_area": (cuvision.box_area, scene(30)),
     "box_area-integers": (cuvision.box_area, scene(30, np.int32)),
@@ -97,6 +136,18 @@ def test_host_and_gpu_arrays_together_are_refused(gpu, name):
         op(first, gpu.put(second), *rest)
 
 
+@pytest.mark.parametrize("name", ["matrix", "fill", "scale", "offset"])
+def test_a_small_parameter_on_a_gpu_must_be_with_the_data(gpu, second_device, name):
+    images, arguments = noise(1, 3, 4, 4), {"matrix": SHIFTS[0], "output_size": 4}
+    with second_device:
+        arguments[name] = gpu.put(arguments.get(name, noise(3)))
+    for data, place in [(images, "the CPU"), (gpu.put(images), "GPU 0")]:
+        with pytest.raises(
+            ValueError, match=f"on one device, got input on {place}, {name} on GPU 1"
+        ):
+            cuvision.warp(data, **arguments)
+
+
 def test_lists_and_empty_results_follow_the_arrays_device(gpu, second_device):
     with second_device:
         scores, nothing = gpu.put([noise(2), noise(0)])
@@ -134,6 +185,18 @@ def test_work_goes_on_the_callers_stream(gpu, name):
         ("multiscale_roi_align", 1, 0, 0),
         ("roi_align_backward", 1, 0, 0),
         ("soft_nms", 1, 1, 30 * (16 + 8 + 12) + 4),
+        ("warp", 1, 0, 0),
+        ("warp-matrices", 2, 0, 2 * 9 * 4),
+        ("transform_boxes", 1, 0, 0),
+        ("transform_boxes-matrices", 2, 0, 2 * 9 * 4),
+        ("affine_grid", 1, 0, 0),
+        ("affine_grid_backward", 2, 0, 2 * 2 * 6 * 4),
+        ("input_gradient", 1, 0, 0),
+        ("input_gradient-exact", 3, 0, SAMPLED[1].size * 12),
+        ("grid_gradient", 1, 0, 0),
+        ("ms_deform_attn", 1, 0, 0),
+        ("value_gradient", 1, 0, 0),
+        ("weights_gradient", 1, 0, ATTENTION[3].nbytes),
         ("box_iou", 1, 0, 0),
         ("box_area", 1, 0, 0),
         ("box_convert", 1, 0, 0),

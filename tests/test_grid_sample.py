@@ -4,33 +4,38 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import ndimage
 
 from cuvision import grid_sample
 from tests.reference import grid_sample as reference
 from tests.reference import onnx_runtime
-from tests.support import FLOATS, VIEWS, assert_close, noise
+from tests.support import FLOATS, VIEWS, assert_close, assert_rounded, frames, in_layout, noise
 
 NAN, INF = np.nan, np.inf
 MODES = ["bilinear", "nearest", "bicubic"]
 PADDINGS = ["zeros", "border", "reflection"]
 
 
-def make_grid(batch, height, width, dtype=np.float32):
+def make_grid(batch, *size, dtype=np.float32):
     """Upper rows well inside the image and lower ones far around it, on multiples of 1/32.
 
     Those give exact positions, so "nearest" meets its ties and has one right answer to each.
     """
-    grid = noise(batch, height, width, 2)
-    grid[:, : height // 2] *= 0.6
-    grid[:, height // 2 :] *= 3.9
+    grid = noise(batch, *size, len(size))
+    grid[:, : size[0] // 2] *= 0.6
+    grid[:, size[0] // 2 :] *= 3.9
     return (np.round(grid * 32) / 32).astype(dtype)
 
 
-def check(backend, input, grid, *arguments, layout="NCHW"):
-    expected = reference.grid_sample(input, grid, *arguments)
-    if layout == "NHWC":
-        input, expected = input.transpose(0, 2, 3, 1).copy(), expected.transpose(0, 2, 3, 1)
-    result = backend.call(grid_sample, input, grid, *arguments, layout=layout)
+def in_pixels(grid, size):
+    return (grid + 1) * np.float32(size[::-1]) / 2 - np.float32(0.5)
+
+
+def check(backend, input, grid, *arguments, layout="NCHW", **options):
+    expected = in_layout(reference.grid_sample(input, grid, *arguments, **options), layout)
+    result = backend.call(
+        grid_sample, in_layout(input, layout), grid, *arguments, layout=layout, **options
+    )
     assert_close(result, expected, input.dtype)
     return result
 
@@ -39,7 +44,7 @@ def check(backend, input, grid, *arguments, layout="NCHW"):
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 @pytest.mark.parametrize(("layout", "channels"), [("NCHW", 3), ("NHWC", 32)])
 def test_matches_the_reference(backend, mode, dtype, layout, channels):
-    input, grid = noise(2, channels, 11, 14, dtype=dtype), make_grid(2, 9, 17, dtype)
+    input, grid = noise(2, channels, 11, 14, dtype=dtype), make_grid(2, 9, 17, dtype=dtype)
     for padding, align_corners in itertools.product(PADDINGS, [False, True]):
         check(backend, input, grid, mode, padding, align_corners, layout=layout)
 
@@ -84,14 +89,14 @@ def test_channels_reversed_in_place(backend):
 def test_a_broadcast_grid_and_a_cropped_one(backend):
     input = noise(3, 3, 11, 14)
     check(backend, input, np.broadcast_to(make_grid(1, 9, 17), (3, 9, 17, 2)))
-    check(backend, input, np.broadcast_to(make_grid(3, 9, 1, np.float64), (3, 9, 17, 2)))
+    check(backend, input, np.broadcast_to(make_grid(3, 9, 1, dtype=np.float64), (3, 9, 17, 2)))
     check(backend, input, make_grid(3, 12, 20)[:, 1:-1, 2:-1])
 
 
 @pytest.mark.parametrize("data", [np.float16, np.float32, np.float64])
 @pytest.mark.parametrize("coordinates", [*FLOATS, np.int8], ids=str)
 def test_grids_of_any_dtype(backend, data, coordinates):
-    check(backend, noise(2, 3, 11, 14, dtype=data), make_grid(2, 9, 17, coordinates))
+    check(backend, noise(2, 3, 11, 14, dtype=data), make_grid(2, 9, 17, dtype=coordinates))
 
 
 def test_align_corners_defaults_to_false(backend):
@@ -190,6 +195,189 @@ def test_agrees_with_onnx_runtime(backend, mode, padding, align_corners):
     assert_close(backend.call(grid_sample, input, grid, **options), expected, input.dtype)
 
 
+@pytest.mark.parametrize(
+    ("mode", "dtype", "layout", "channels"),
+    [
+        *((mode, "f4", *form) for mode in MODES for form in [("NCDHW", 2), ("NHWC", 32)]),
+        ("bilinear", "f4", "NDHWC", 3),
+        ("bilinear", "f4", "NCHW", 32),
+        ("bilinear", FLOATS[0], "NCHW", 2),
+        ("nearest", FLOATS[1], "NDHWC", 32),
+        ("bicubic", FLOATS[3], "NCHW", 2),
+    ],
+    ids=str,
+)
+def test_volumes(backend, mode, dtype, layout, channels):
+    input, grid = noise(2, channels, 9, 10, 12, dtype=dtype), make_grid(2, 2, 2, 17)
+    for padding, align_corners in itertools.product(PADDINGS, [False, True]):
+        check(backend, input, grid, mode, padding, align_corners, layout=layout)
+    pixels = in_pixels(grid, input.shape[2:])
+    check(backend, input, pixels, mode, layout=layout, normalized=False, fill=noise(channels))
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_awkward_volumes(backend, mode):
+    special = np.float32([[[list(itertools.product([NAN, INF, -INF, 0.25], repeat=3))]]])
+    for padding in PADDINGS:
+        check(backend, noise(1, 2, 3, 4, 5), special, mode, padding)
+        for size in [(1, 1, 1), (1, 4, 1), (3, 1, 2)]:
+            check(backend, noise(1, 2, *size), make_grid(1, 2, 2, 5), mode, padding, True)
+    for view in VIEWS.values():
+        check(backend, view(noise(2, 2, 9, 10, 12)), view(make_grid(2, 2, 2, 17)), mode)
+
+
+@pytest.mark.parametrize("size", [(11, 14), (5, 6, 7)], ids=str)
+@pytest.mark.parametrize(
+    ("padding", "theirs"),
+    [("zeros", "grid-constant"), ("border", "nearest"), ("reflection", "reflect")],
+)
+def test_pixel_coordinates_agree_with_scipy(backend, size, padding, theirs):
+    input, points = noise(1, 1, *size), noise(1, *size, len(size), low=-9, high=20)
+    indices = np.moveaxis(points[0], -1, 0)[::-1]
+    expected = ndimage.map_coordinates(input[0, 0], indices, float, 1, theirs, 0.5)
+    result = backend.call(
+        grid_sample, input, points, "bilinear", padding, normalized=False, fill=0.5
+    )
+    assert_close(result[0, 0], expected, input.dtype)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("shape", [(3, 9, 4001), (32, 9, 37), (2, 5, 6, 37), (3, 1, 1)], ids=str)
+def test_an_identity_grid_in_pixels_returns_the_image_exactly(backend, mode, shape):
+    input = noise(2, *shape) * np.float32(1000)
+    grid = np.moveaxis(np.indices(shape[1:])[::-1], 0, -1)[None]
+    for padding in PADDINGS:
+        result = backend.call(grid_sample, input, grid, mode, padding, normalized=False, fill=NAN)
+        np.testing.assert_array_equal(result, input, strict=True)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(("layout", "channels"), [("NCHW", 3), ("NHWC", 3), ("NHWC", 32)])
+def test_fill(backend, mode, layout, channels):
+    input, grid = noise(2, channels, 11, 14), make_grid(2, 9, 17)
+    grid[:, -2:] += 9  # whole vectors outside
+    for fill in (0.75, noise(channels), noise(channels).tolist(), noise(1), NAN):
+        result = check(backend, input, grid, mode, layout=layout, fill=fill)
+        corner = result[0, -1, -1] if layout == "NHWC" else result[0, :, -1, -1]
+        np.testing.assert_array_equal(corner, np.broadcast_to(np.float32(fill), channels))
+    check(backend, input, grid, mode, "border", layout=layout, fill=NAN)
+    grid[0, -1, 3, 0] = NAN
+    assert np.isnan(check(backend, input, grid, mode, layout=layout, fill=1)).sum() == channels
+
+
+@pytest.mark.parametrize("channels", [3, 32])
+def test_a_fill_may_be_on_the_host(backend, channels):
+    input, grid, fill = noise(1, channels, 11, 14), make_grid(1, 9, 17), noise(channels)
+    result = backend.get(grid_sample(*backend.put([input, grid]), fill=fill))
+    assert_close(result, reference.grid_sample(input, grid, fill=fill), input.dtype)
+
+
+def test_images_with_no_pixels_give_the_fill(backend):
+    empty = np.zeros((1, 2, 0, 4), np.float32)
+    result = backend.call(grid_sample, empty, make_grid(1, 2, 2), fill=np.float32([3, 5]))
+    assert result.reshape(2, 4).tolist() == [[3] * 4, [5] * 4]
+
+
+@pytest.mark.parametrize(
+    ("mode", "layout", "channels"),
+    [
+        *((mode, "NHWC", 3) for mode in MODES),
+        *(("bilinear", "NHWC", channels) for channels in (1, 2, 4, 7)),
+        ("bicubic", "NCHW", 3),
+    ],
+)
+def test_uint8(backend, mode, layout, channels):
+    input, grid = frames(2, channels, 11, 14), make_grid(2, 9, 33)
+    # Up to the last pixel, past which a load of several must not run.
+    grid[:, 0, :, 0], grid[:, 0, :, 1] = np.arange(33) // 16 / 8 + 21 / 32, 7 / 8
+    for padding in PADDINGS:
+        expected = in_layout(reference.grid_sample(input, grid, mode, padding, fill=300), layout)
+        result = backend.call(
+            grid_sample, in_layout(input, layout), grid, mode, padding, layout=layout, fill=300
+        )
+        assert_rounded(result, expected)
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        np.s_[..., 2::-1],
+        np.s_[..., :3],
+        np.s_[:, ::-1, :, 1:],
+        np.s_[:, :, ::2, :3],
+        np.s_[:, :, ::-1, :3],
+    ],
+    ids=["bgr", "rgb", "upside-down", "halved", "mirrored"],
+)
+def test_views_of_rgba_frames(backend, view):
+    frame, grid = frames(1, 11, 28, 4)[view], make_grid(1, 9, 17)
+    expected = in_layout(reference.grid_sample(np.moveaxis(frame, -1, 1), grid), "NHWC")
+    assert_rounded(backend.call(grid_sample, frame, grid, layout="NHWC"), expected)
+
+
+def test_uint8_rounds_half_to_even_and_saturates(backend):
+    values = np.float32(
+        [-INF, -300, -0.5, 0.5, 0.50001, 1.5, 2.5, 254.5, 255.5, 1e30, INF, NAN] * 2
+    )
+    grid = np.float32([[[[x, 0] for x in range(24)]]])
+    result = backend.call(
+        grid_sample, values[None, None, None], grid, "nearest", normalized=False, dtype="uint8"
+    )
+    assert result.ravel().tolist() == [0, 0, 0, 0, 1, 2, 2, 254, 255, 255, 255, 0] * 2
+
+
+@pytest.mark.parametrize("channels", [3, 32])
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+@pytest.mark.parametrize("out_layout", ["NCHW", "NHWC"])
+def test_out_layout_and_a_strided_out(backend, channels, layout, out_layout):
+    input, grid = noise(2, channels, 11, 14), make_grid(2, 18, 17)
+    expected = in_layout(reference.grid_sample(input, grid), out_layout)
+    arguments, options = (
+        (in_layout(input, layout), grid),
+        {"layout": layout, "out_layout": out_layout},
+    )
+    assert_close(backend.call(grid_sample, *arguments, **options), expected, input.dtype)
+    canvas = backend.put(np.full((2, *np.add(expected.shape[1:], 2)), 7, np.float32))
+    for out in (canvas[:, 1:-1, 1:-1, 1:-1], canvas[::-1, -2:0:-1, -2:0:-1, -2:0:-1]):
+        assert grid_sample(*backend.put(list(arguments)), **options, out=out) is out
+        assert_close(backend.get(out), expected, input.dtype)
+        assert (backend.get(canvas) == 7).sum() == canvas.size - out.size
+
+
+@pytest.mark.parametrize(("data", "wanted"), [("u1", "f2"), ("f4", "f8"), ("f8", "f4")])
+def test_dtype_and_out_set_the_results_type(backend, data, wanted):
+    input, grid = noise(1, 3, 11, 14, low=0, high=1.99).astype(data), make_grid(1, 9, 17)
+    result = backend.call(grid_sample, input, grid, dtype=wanted)
+    assert result.dtype == wanted
+    np.testing.assert_allclose(
+        result, reference.grid_sample(input, grid), np.finfo(wanted).eps, 1e-6
+    )
+    out = backend.put(np.zeros_like(result))
+    grid_sample(*backend.put([input, grid]), out=out)
+    np.testing.assert_array_equal(backend.get(out), result)
+
+
+def test_a_volumes_out_with_any_strides(backend):
+    input, grid = noise(1, 2, 5, 6, 7), make_grid(1, 3, 4, 5)
+    out = backend.put(VIEWS["gapped"](noise(1, 2, 3, 4, 5)))
+    grid_sample(*backend.put([input, grid]), out=out)
+    assert_close(backend.get(out), reference.grid_sample(input, grid), input.dtype)
+
+
+def test_out_must_not_overlap_an_input(backend):
+    input, grid = backend.put([noise(1, 4, 4, 2), noise(1, 4, 4, 2)])
+    for name, out in [("input", input), ("grid", grid)]:
+        with pytest.raises(ValueError, match=f"^grid_sample: out must not overlap {name}"):
+            grid_sample(input, grid, layout="NHWC", out=out)
+
+
+@pytest.mark.parametrize("shape", [(3, 11, 14), (32, 11, 14), (2, 5, 6, 7)], ids=str)
+def test_one_grid_serves_every_image(backend, shape):
+    grid = make_grid(1, *[18, 5, 3][: len(shape) - 1])
+    assert len(check(backend, noise(3, *shape), grid)) == 3
+    assert len(backend.call(grid_sample, noise(0, *shape), grid)) == 0
+
+
 @given(
     shape=st.tuples(
         st.integers(1, 3), st.sampled_from([1, 3, 32]), st.integers(1, 12), st.integers(1, 12)
@@ -212,12 +400,39 @@ def test_drawn_grids(backend, shape, size, mode, padding, align_corners, layout,
         (
             {"grid": noise(3, 4, 4, 2)},
             ValueError,
-            r"grid must be \[2, height, width, 2\].*got \(3, 4, 4, 2\)",
+            r"grid must be \[2 or 1, height, width, 2\].*got \(3, 4, 4, 2\)",
         ),
         ({"grid": noise(4, 4, 2)}, ValueError, r"grid must be .*grid\[None\]"),
         ({"grid": noise(2, 2, 4, 4)}, ValueError, r"grid must be .*transpose"),
         ({"grid": noise(2, 4, 4, 3)}, ValueError, r"grid must be .*got \(2, 4, 4, 3\)$"),
-        ({"input": noise(5, 5)}, ValueError, r"input must be \[N, C, H, W\], got \(5, 5\)"),
+        (
+            {"input": noise(5, 5)},
+            ValueError,
+            r"input must be \[N, C, H, W\] or \[N, C, D, H, W\], got \(5, 5\)",
+        ),
+        ({"layout": "NDHWC"}, ValueError, r"input must be \[N, D, H, W, C\], got"),
+        ({"out_layout": "NDHWC"}, ValueError, "out_layout must be one of 'NCHW', 'NHWC', got"),
+        ({"grid": noise(9, 2)}, ValueError, r"grid must be .*grid.reshape\(1, 1, -1, 2\)"),
+        ({"grid": noise(2, 4, 4, 4, 3)}, ValueError, r"grid must be \[2 or 1, height, width, 2\]"),
+        ({"input": noise(1, 3, 5, 5)}, ValueError, r"grid must be \[1, height.*broadcast_to"),
+        (
+            {"input": noise(2, 3, 5, 5, 5)},
+            ValueError,
+            r"grid must be \[2 or 1, depth, height, width, 3\] for input of shape",
+        ),
+        ({"normalized": False, "align_corners": False}, ValueError, "align_corners must be None"),
+        ({"normalized": "no"}, TypeError, "normalized must be True or False"),
+        ({"fill": [1, 2]}, ValueError, "fill must be a number, or one for each of the 3 channels"),
+        ({"fill": noise(3, 1, 1)}, ValueError, r"fill must be .*fill.ravel\(\)"),
+        ({"fill": "white"}, TypeError, "fill must be a number"),
+        ({"dtype": "int32"}, TypeError, "dtype must be float16"),
+        ({"out": noise(2, 4, 4, 3)}, ValueError, "out must have the result's shape"),
+        (
+            {"out": noise(2, 3, 4, 4), "dtype": "uint8"},
+            TypeError,
+            "out must have the result's dtype",
+        ),
+        ({"out": np.zeros((2, 3, 4, 4), int)}, TypeError, "out's dtype must be"),
         ({"input": noise(5, 5), "layout": "NHWC"}, ValueError, r"input must be \[N, H, W, C\]"),
         (
             {"input": np.zeros((2, 3, 5, 5), np.int64)},

@@ -13,18 +13,24 @@ from cuvision._core.regions import ALIGN, MAX, MEAN, ROTATED
 from cuvision._core.sampling import MODES
 from cuvision._gpu.sources import compiler_flags
 from tests.emulator import control
+from tests.reference.affine_grid import affine_grid, affine_grid_backward
 from tests.reference.boxes import box_iou, masks_to_boxes
-from tests.reference.grid_sample import grid_sample
+from tests.reference.grid_sample import grid_gradient, grid_sample, input_gradient
+from tests.reference.ms_deform_attn import attention_gradients, ms_deform_attn
 from tests.reference.multiclass_nms import multiclass_nms
 from tests.reference.nms import batched_nms, nms
 from tests.reference.roi_align import roi_align
 from tests.reference.soft_nms import soft_nms
+from tests.reference.warp import transform_boxes, warp
 from tests.region_ops import BOXES, OPS
 from tests.scenes import any_scene, scene
 from tests.support import Backend, assert_close, noise
 from tests.test_grid_sample import make_grid
+from tests.test_grid_sample_backward import smooth_grid
 from tests.test_masks_to_boxes import specks
+from tests.test_ms_deform_attn import attention_scene
 from tests.test_multiclass_nms import assert_same, head
+from tests.test_warp import TILT
 from tests.variants import VARIANTS, covering_set, label
 
 
@@ -37,14 +43,84 @@ def schedules():
 
 
 def images_for(options):
-    images = noise(2, 13, 17, 8 if options["VECTORED"] else 5, dtype=options["DATA"])
-    return images.transpose(0, 3, 1, 2)
+    shape = 2, *(5, 13, 17)[-options.get("DIMS", 2) :], 8 if options["VECTORED"] else 5
+    images = noise(*shape, low=0, high=1.99) if options["DATA"] == "uint8" else noise(*shape)
+    return np.moveaxis(images.astype(options["DATA"]), -1, 1)
+
+
+def mode_for(options):
+    return {taps: name for name, taps in MODES.items()}[options["TAPS"]]
+
+
+def float_for(options):
+    """The data's dtype, or what uint8 is to become."""
+    return "float32" if options["DATA"] == "uint8" else options["DATA"]
 
 
 def grid_sample_case(options):
-    mode = {taps: name for name, taps in MODES.items()}[options["TAPS"]]
-    arguments = images_for(options), make_grid(2, 9, 17, options["GRID"]), mode, "reflection"
-    return cuvision.grid_sample, arguments, grid_sample(*arguments)
+    images, grid = (
+        images_for(options),
+        make_grid(2, *(2, 5, 17)[-options["DIMS"] :], dtype=float_for(options)),
+    )
+    arguments = images, grid, mode_for(options), "reflection"
+    op = partial(cuvision.grid_sample, dtype=float_for(options))
+    return op, arguments, grid_sample(*arguments)
+
+
+def warp_case(options):
+    matrix = TILT.astype(options.get("MATRIX", "float64"))
+    if "MATRIX" in options:
+        options = {"DATA": options["REAL"], "VECTORED": 0, "TAPS": 2}
+    images = images_for(options)
+    tones = {"fill": noise(images.shape[1]).tolist(), "scale": 0.5, "offset": -0.25}
+    settings = {"mode": mode_for(options), **tones}
+    op = partial(cuvision.warp, dtype=float_for(options), **settings)
+    return op, (images, matrix, (9, 17)), warp(images, matrix, (9, 17), **settings)
+
+
+def grid_sample_backward_case(wrt, options):
+    options = {"TAPS": 2, "DIMS": 2, "VECTORED": 0, "EXACT": 1} | options
+    images = images_for(options)
+    grid = smooth_grid(
+        2, images.shape[2:], (2, 2, 9)[-options["DIMS"] :], compute_dtype(images.dtype)
+    )
+    grads = noise(*images.shape[:2], *grid.shape[1:-1], dtype=float_for(options)) / 8
+    arguments = grads.astype(float_for(options)), images, grid, mode_for(options)
+    settings = {"normalized": False, "wrt": wrt, "deterministic": bool(options["EXACT"])}
+    return (
+        lambda *given: getattr(cuvision.grid_sample_backward(*given, **settings), wrt),
+        arguments,
+        (input_gradient if wrt == "input" else grid_gradient)(*arguments, normalized=False),
+    )
+
+
+def attention_case(wrt, options):
+    grads, *arguments = attention_scene(8 if options["VECTORED"] else 5, options["DATA"])
+    if wrt is None:
+        return cuvision.ms_deform_attn, arguments, ms_deform_attn(*arguments)
+    op = partial(cuvision.ms_deform_attn_backward, wrt=wrt, deterministic=options.get("EXACT", 0))
+    expected = attention_gradients(grads, *arguments)[wrt]
+    return (lambda *given: getattr(op(*given), wrt)), (grads, *arguments), expected
+
+
+def affine_grid_case(options):
+    """The forward and both sums."""
+    size = (2, 1, *(2, 23, 47)[-options["DIMS"] :])
+    theta = noise(2, options["DIMS"], options["DIMS"] + 1, dtype=options["REAL"])
+    count = np.prod(size[2:]).item()
+
+    def op(theta):
+        return cuvision.affine_grid_backward(cuvision.affine_grid(theta, size), theta, size) / count
+
+    return op, (theta,), affine_grid_backward(affine_grid(theta, size), size) / count
+
+
+def transform_boxes_case(options):
+    boxes, fmt = boxes_for(options, 300)
+    arguments = (boxes.astype(np.float64) / 500).astype(boxes.dtype), TILT
+    if fmt == "cxcywhr":  # no turn, whose degrees would be on another scale
+        arguments = arguments[0], np.diag([1.25, 1.25, 1])
+    return partial(cuvision.transform_boxes, fmt=fmt), arguments, transform_boxes(*arguments, fmt)
 
 
 def region_op_for(options):
@@ -128,14 +204,27 @@ def beside_the_cpu(op, *arguments):
     return case
 
 
-CASES = {
+# Cases with a float64 reference, and then those whose result is exact.
+ROUNDED_CASES = {
+    "affine_grid": affine_grid_case,
+    "box_iou": box_iou_case,
+    "finish_sums": partial(grid_sample_backward_case, "input"),
+    "grid_sample": grid_sample_case,
+    "grid_sample_backward_grid": partial(grid_sample_backward_case, "grid"),
+    "grid_sample_backward_input": partial(grid_sample_backward_case, "input"),
+    "join_boxes": join_boxes_case,
+    "ms_deform_attn": partial(attention_case, None),
+    "ms_deform_attn_backward_samples": partial(attention_case, "attention_weights"),
+    "ms_deform_attn_backward_value": partial(attention_case, "value"),
+    "prepare_matrices": warp_case,
+    "transform_boxes": transform_boxes_case,
+    "warp": warp_case,
+}
+CASES = ROUNDED_CASES | {
     "box_area": beside_the_cpu(cuvision.box_area),
     "box_convert": beside_the_cpu(cuvision.box_convert, "xyxy", "cxcywh"),
-    "box_iou": box_iou_case,
     "clip_boxes_to_image": beside_the_cpu(cuvision.clip_boxes_to_image, (50, 70)),
     "find_candidates": multiclass_nms_case,
-    "grid_sample": grid_sample_case,
-    "join_boxes": join_boxes_case,
     "masks_to_boxes": masks_to_boxes_case,
     "multiclass_nms": multiclass_nms_case,
     "nms": nms_case,
@@ -143,6 +232,15 @@ CASES = {
     "remove_small_boxes": beside_the_cpu(cuvision.remove_small_boxes, 20),
     "soft_nms": soft_nms_case,
 }
+
+
+def result_dtype(source, first):
+    is_computed = source in (
+        "box_iou",
+        "grid_sample_backward_grid",
+        "ms_deform_attn_backward_samples",
+    )
+    return compute_dtype(first) if is_computed or first == np.uint8 else first
 
 
 @pytest.fixture
@@ -174,9 +272,8 @@ def test_variant(gpu, compiled, monkeypatch, source, options):
     for schedule in schedules():
         with schedule:
             result = gpu.call(op, *arguments)
-        if source in ("box_iou", "grid_sample", "join_boxes"):
-            dtype = arguments[0].dtype
-            assert_close(result, expected, compute_dtype(dtype) if source == "box_iou" else dtype)
+        if source in ROUNDED_CASES:
+            assert_close(result, expected, result_dtype(source, arguments[0].dtype))
         else:
             np.testing.assert_array_equal(result, expected, strict=True)
     assert compiler_flags(options, gpu.xp.cuda.runtime.is_hip) in compiled
@@ -229,6 +326,21 @@ def test_only_the_deterministic_backward_is_the_same_in_every_order(gpu, op):
         assert (len(results) == 1) == deterministic
 
 
+@pytest.mark.emulator
+@pytest.mark.parametrize(
+    "case", [partial(grid_sample_backward_case, "input"), partial(attention_case, "value")]
+)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_only_exact_sums_are_the_same_in_every_order(gpu, case, dtype):
+    for is_exact in (0, 1):
+        op, arguments, _ = case({"DATA": dtype, "VECTORED": 0, "TAPS": 4, "EXACT": is_exact})
+        results = set()
+        for schedule in schedules():
+            with schedule:
+                results.add(gpu.call(op, *arguments).tobytes())
+        assert (len(results) == 1) == is_exact
+
+
 @pytest.mark.parametrize("dtype", ["float16", "float64", "int64"])
 def test_ranking_by_library_sort(gpu, monkeypatch, dtype):
     monkeypatch.setattr("cuvision._gpu.ranking.MOST_TO_COUNT", 0)
@@ -252,7 +364,7 @@ def test_nms_across_chunks_under_every_schedule(gpu, monkeypatch):
 def test_blocks_that_take_all_the_channels(gpu, monkeypatch, layout):
     # As when there are regions or locations enough to fill a GPU.
     monkeypatch.setattr("cuvision._gpu.roi_forward.ENOUGH_BLOCKS", 1)
-    monkeypatch.setattr("cuvision._gpu.grid_sample.ENOUGH_BLOCKS", 1)
+    monkeypatch.setattr("cuvision._gpu.grids.ENOUGH_BLOCKS", 1)
     images = noise(2, 300, 13, 17)
     axes = (0, 2, 3, 1) if layout == "NHWC" else (0, 1, 2, 3)
     for op, reference, arguments in [
@@ -286,7 +398,10 @@ def test_radix_selection_under_every_schedule(gpu, dtype, multi_label):
 
 
 def test_more_blocks_than_one_launch_takes(gpu, monkeypatch):
-    for name in ("loader.MOST_BLOCKS_X", "box_iou.MOST_BLOCKS_X", "box_iou.MOST_BLOCKS_YZ"):
+    for name in (
+        *(f"{module}.MOST_BLOCKS_X" for module in ("loader", "box_iou", "transform_boxes")),
+        *(f"{module}.MOST_BLOCKS_YZ" for module in ("box_iou", "grids", "affine_grid")),
+    ):
         monkeypatch.setattr(f"cuvision._gpu.{name}", 2)
     boxes = scene(900).reshape(3, 300, 4)
     for op, arguments in [
@@ -296,6 +411,23 @@ def test_more_blocks_than_one_launch_takes(gpu, monkeypatch):
         (cuvision.masks_to_boxes, (specks(70, 63),)),
     ]:
         np.testing.assert_array_equal(gpu.call(op, *arguments), op(*arguments))
+    images, grid, theta = noise(3, 2, 5, 5), noise(3, 4, 4, 2), noise(3, 2, 3)
+    grads, *attention = attention_scene(batch=3)
+    for op, arguments in [
+        (cuvision.transform_boxes, (boxes / 500, theta)),
+        (cuvision.warp, (images, theta + np.eye(2, 3) * 3, 4)),
+        (cuvision.affine_grid, (theta, images.shape)),
+        (cuvision.affine_grid_backward, (grid, theta, (3, 1, 4, 4))),
+        (cuvision.ms_deform_attn, attention),
+    ]:
+        assert_close(gpu.call(op, *arguments), op(*arguments), np.float32)
+    for op, arguments in [
+        (cuvision.grid_sample_backward, (noise(3, 2, 4, 4), images, grid)),
+        (cuvision.ms_deform_attn_backward, (grads, *attention)),
+    ]:
+        expected = vars(op(*arguments))
+        for name, gradient in vars(gpu.call(op, *arguments)).items():
+            assert_close(gradient, expected[name], np.float32)
     arguments = *head(3, 300, 9), 0.5
     for multi_label in (True, False):
         op = partial(cuvision.multiclass_nms, score_threshold=0.9, multi_label=multi_label)

@@ -47,6 +47,14 @@ def test_arrays_of_more_than_2_31_elements(backend):
     corner = backend.put(np.ones((1, 1, 1, 2), np.float32))
     assert cuvision.grid_sample(image, corner, align_corners=True).item() == 3
     assert cuvision.grid_sample(image[..., ::-1, ::-1], -corner, "nearest", "border").item() == 3
+    corner, ones = corner * (1 - 2**-13), backend.put(np.ones((1,) * 4, np.float16))
+    slopes = cuvision.grid_sample_backward(ones, image, corner, wrt="grid")
+    assert slopes.grid.tolist() == [[[[0, 0]]]]  # the poison around the corner is not flat
+    assert cuvision.warp(image, [[1, 0, 2**15], [0, 1, 2**16 - 4]], 1, inverse=True).item() == 3
+    # Its rows as pixels, of one head of four channels.
+    value, middle = image[0, :, :, None, -4:], np.full((1,) * 5 + (2,), (0.5, 1 - 2**-14))
+    attended = cuvision.ms_deform_attn(value, [(2**16, 1)], middle.tolist(), ones[None])
+    assert attended.tolist() == [[[3] * 4]]
     for op in OPS.values():
         _check_vast_input(backend, op, image)
         # Two regions' results, more than 2**31 elements apart.

@@ -30,7 +30,33 @@ def restore_thread_count():
     cuvision.set_num_threads(before)
 
 
-@pytest.mark.parametrize("call", CALLS)
+def joined(record):
+    return np.concatenate([gradient.ravel() for gradient in vars(record).values()])
+
+
+def sampling_gradients(images, grid):
+    grads = noise(*images.shape[:2], *grid.shape[1:-1])
+    return joined(cuvision.grid_sample_backward(grads, images, grid))
+
+
+ATTENTION = (
+    noise(2, 320, 8, 32),
+    [(16, 16), (8, 8)],
+    noise(2, 400, 8, 2, 4, 2),
+    noise(2, 400, 8, 2, 4),
+)
+SAMPLING_CALLS = [
+    lambda: sampling_gradients(FEATURES[:, :3], scenes.turned_grid(1, 301, 299)),
+    lambda: sampling_gradients(FEATURES[:1, :3], noise(1, 301, 299, 2)),
+    lambda: sampling_gradients(FEATURES, scenes.turned_grid(2, 101, 99)),
+    lambda: cuvision.warp(FEATURES[:, :3], [[3, 0.2, 0], [-0.2, 3, 9]], 300),
+    lambda: cuvision.affine_grid_backward(noise(2, 700, 700, 2), noise(2, 2, 3), (2, 1, 700, 700)),
+    lambda: cuvision.ms_deform_attn(*ATTENTION),
+    lambda: joined(cuvision.ms_deform_attn_backward(noise(2, 400, 256), *ATTENTION)),
+]
+
+
+@pytest.mark.parametrize("call", CALLS + SAMPLING_CALLS)
 def test_results_are_the_same_bits_for_any_thread_count(call):
     cuvision.set_num_threads(1)
     serial = call().tobytes()

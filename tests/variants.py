@@ -12,6 +12,8 @@ def _combinations(**choices):
 
 
 _IMAGES = {"DATA": FLOATS, "INDEX": ("int", "int64"), "VECTORED": (0, 1)}
+_REALS = ("float32", "float64")
+_SUMS = _IMAGES | {"DATA": _REALS, "VECTORED": (0,)}
 _BOXES = _combinations(BOX=FLOATS)
 _SHAPES = {"BOX": FLOATS, "WIDTH": (4, 5, 8)}
 
@@ -20,6 +22,13 @@ def _keyed(variants):
     return [
         {**options, "KEY": "uint64" if options["SCORE"].endswith("64") else "uint32"}
         for options in variants
+    ]
+
+
+def _sampled(**choices):
+    variants = _combinations(**_IMAGES | {"DATA": (*FLOATS, "uint8")}, **choices)
+    return [
+        options for options in variants if options["DATA"] != "uint8" or not options["VECTORED"]
     ]
 
 
@@ -39,14 +48,18 @@ VARIANTS = {
     ],
     "clip_boxes_to_image": _BOXES,
     "find_candidates": _keyed(_combinations(SCORE=FLOATS)),
-    "grid_sample": [
-        options
-        for options in _combinations(**_IMAGES, TAPS=(4, 2, 1), GRID=FLOATS)
-        # A grid is of the data's type, or else is cast to the compute type.
-        if options["GRID"] == options["DATA"]
-        or (options["GRID"] == "float32" and options["DATA"] != "float64")
-    ],
-    "join_boxes": _combinations(BOX=FLOATS, REAL=("float32", "float64")),
+    "affine_grid": _combinations(REAL=_REALS, DIMS=(2, 3)),
+    "finish_sums": _combinations(DATA=FLOATS),
+    "grid_sample": _sampled(TAPS=(4, 2, 1), DIMS=(2, 3)),
+    "grid_sample_backward_grid": _sampled(TAPS=(4, 2), DIMS=(2, 3)),
+    "grid_sample_backward_input": _combinations(**_SUMS, TAPS=(4, 2, 1), DIMS=(2, 3), EXACT=(0, 1)),
+    "ms_deform_attn": _combinations(**_IMAGES),
+    "ms_deform_attn_backward_samples": _combinations(**_IMAGES),
+    "ms_deform_attn_backward_value": _combinations(**_SUMS, EXACT=(0, 1)),
+    "prepare_matrices": _combinations(MATRIX=FLOATS, REAL=_REALS),
+    "transform_boxes": _combinations(**_SHAPES),
+    "warp": _sampled(TAPS=(4, 2, 1)),
+    "join_boxes": _combinations(BOX=FLOATS, REAL=_REALS),
     "masks_to_boxes": _combinations(PIXEL=("uint8", "uint16", "uint32", "uint64"), VECTORED=(0, 1)),
     "multiclass_nms": _keyed(_combinations(**_SHAPES, SCORE=FLOATS)),
     "nms": _combinations(**_SHAPES, LABELLED=(0, 1)),

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from cuvision._core.dtypes import Array, DType, is_bfloat16
+from cuvision._core.allocation import aligned_empty
+from cuvision._core.dtypes import FLOAT32, Array, DType, compute_dtype, is_bfloat16, is_half
 from cuvision._core.interchange import view_array
 
 AXIS_LIMIT = 2**31
@@ -50,6 +51,14 @@ def take_named_arrays(op: str, arguments: dict[str, Any], kinds: str = "fiu") ->
             array = array.astype(dtype.newbyteorder("="))
         arrays.append(array)
     return _on_one_gpu(op, arguments, arrays) if on_gpu else arrays
+
+
+def take_parameter(op: str, name: str, value: Any, data_name: str, data: Array) -> Array:
+    """A small argument, which may be on the host wherever the data is."""
+    (array,) = take_named_arrays(op, {name: value})
+    if type(array) is np.ndarray:
+        return array
+    return take_named_arrays(op, {data_name: data, name: array})[1]
 
 
 def _from_list(op: str, name: str, values: Any) -> Array:
@@ -109,9 +118,11 @@ def device_of(array: Array) -> Any:
     return _HOST if type(array) is np.ndarray else array.device
 
 
-def empty_beside(array: Array, shape: tuple[int, ...], dtype: DType) -> Array:
-    with device_of(array):
-        return module_of(array).empty(shape, dtype)
+def new_result(beside: Array, shape: tuple[int, ...], dtype: DType) -> Array:
+    if type(beside) is np.ndarray:
+        return aligned_empty(shape, dtype)
+    with beside.device:
+        return sys.modules["cupy"].empty(shape, dtype)
 
 
 def full_beside(array: Array, shape: tuple[int, ...], dtype: DType, value: int = 0) -> Array:
@@ -128,17 +139,26 @@ def converted(array: Array, dtype: DType) -> Array:
         if 0 not in array.strides or array.size == 0:
             return array.astype(dtype)
         distinct = array[tuple(slice(None if stride else 1) for stride in array.strides)]
-        copy = distinct.astype(dtype)
-        return (
-            copy if copy.shape == array.shape else module_of(array).broadcast_to(copy, array.shape)
-        )
+        return broadcast_to(distinct.astype(dtype), array.shape)
 
 
-def backend_for(array: Array, op: str) -> Any:
-    """The function that computes `op` where `array` lives."""
-    return _load_backend("_cpu" if type(array) is np.ndarray else "_gpu", op)
+def readable_beside(coordinates: Array, data: Array) -> Array:
+    """`coordinates` in a type that loads as the compute type of `data`."""
+    real = compute_dtype(data.dtype)
+    is_readable = real == FLOAT32 and is_half(coordinates.dtype)
+    return coordinates if is_readable else converted(coordinates, real)
+
+
+def broadcast_to(array: Array, shape: tuple[int, ...]) -> Array:
+    """An array of that shape already is left as it is, and so stays writable."""
+    return array if array.shape == shape else module_of(array).broadcast_to(array, shape)
+
+
+def backend_for(array: Array, op: str, function: str | None = None) -> Any:
+    """The function that computes `op`, or a named part of it, where `array` lives."""
+    return _load_backend("_cpu" if type(array) is np.ndarray else "_gpu", op, function or op)
 
 
 @functools.cache
-def _load_backend(package: str, op: str) -> Any:
-    return getattr(importlib.import_module(f"cuvision.{package}.{op}"), op)
+def _load_backend(package: str, op: str, function: str) -> Any:
+    return getattr(importlib.import_module(f"cuvision.{package}.{op}"), function)

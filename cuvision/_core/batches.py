@@ -1,16 +1,11 @@
-"""Any number of broadcast batch axes, for kernels that take exactly one."""
+"""Views with fewer axes, for kernels that take a fixed number of them."""
 
 import itertools
 import math
 from collections.abc import Iterator
 
-from cuvision._core.arrays import module_of
+from cuvision._core.arrays import broadcast_to
 from cuvision._core.dtypes import Array
-
-
-def broadcast_to(array: Array, shape: tuple[int, ...]) -> Array:
-    """An array of that shape already is left as it is, and so stays writable."""
-    return array if array.shape == shape else module_of(array).broadcast_to(array, shape)
 
 
 def batch_views(batch: tuple[int, ...], *arrays: tuple[Array, int]) -> Iterator[list[Array]]:
@@ -22,7 +17,7 @@ def batch_views(batch: tuple[int, ...], *arrays: tuple[Array, int]) -> Iterator[
         yield [array[None] for array, _ in arrays]
         return
     views = [broadcast_to(array, (*batch, *array.shape[-rank:])) for array, rank in arrays]
-    if len(batch) == 1 or all(_merges(view, len(batch)) for view in views):
+    if len(batch) == 1 or all(_merges(view, slice(len(batch))) for view in views):
         yield [view.reshape(math.prod(batch), *view.shape[len(batch) :]) for view in views]
         return
     longest = batch.index(max(batch))
@@ -31,7 +26,15 @@ def batch_views(batch: tuple[int, ...], *arrays: tuple[Array, int]) -> Iterator[
         yield [view[index] for view in views]
 
 
-def _merges(array: Array, rank: int) -> bool:
-    """Whether the first axes step through memory as one axis would."""
-    axes = [(n, step) for n, step in zip(array.shape[:rank], array.strides, strict=False) if n > 1]
+def joined(array: Array, axis: int) -> Array | None:
+    """A view of an array that is not empty, with `axis` and the next as one, if there is such."""
+    if not _merges(array, slice(axis, axis + 2)):
+        return None
+    return array.reshape(*array.shape[:axis], -1, *array.shape[axis + 2 :])
+
+
+def _merges(array: Array, chosen: slice) -> bool:
+    """Whether the chosen axes step through memory as one axis would."""
+    pairs = zip(array.shape[chosen], array.strides[chosen], strict=True)
+    axes = [(n, step) for n, step in pairs if n > 1]
     return all(outer == n * step for (_, outer), (n, step) in itertools.pairwise(axes))

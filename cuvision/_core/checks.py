@@ -71,6 +71,10 @@ def check_threshold(op: str, name: str, value: Any, real: DType) -> float:
     number = check_number(op, name, value)
     if math.isnan(number):
         raise ValueError(f"{op}: {name} must be a number, got nan")
+    return rounded(number, real)
+
+
+def rounded(number: float, real: DType) -> float:
     if abs(number) < 1e38:
         return float(real.type(number))
     with np.errstate(over="ignore"):

@@ -1,4 +1,4 @@
-"""Batches of images. Backends see every batch shaped [N, C, H, W], whatever its strides."""
+"""Batches of images or volumes. Backends see every batch with its channels second."""
 
 from typing import Any
 
@@ -8,30 +8,44 @@ from cuvision._core.arrays import full_beside
 from cuvision._core.checks import check_choice
 from cuvision._core.dtypes import UINT8, Array, DType, bfloat16, dtype_name, is_float
 
-_CHANNELS_LAST = {"NCHW": False, "NHWC": True}
+_IMAGE_LAYOUTS = {"NCHW": False, "NHWC": True}
+_VOLUME_LAYOUTS = _IMAGE_LAYOUTS | {"NCDHW": False, "NDHWC": True}
 _FLOATS = "float16, bfloat16, float32 or float64"
 _WITH_UINT8 = "float16, bfloat16, float32, float64 or uint8"
 
 
-def check_layout(op: str, name: str, layout: Any) -> bool:
+def check_layout(op: str, name: str, layout: Any, ndim: int = 4) -> bool:
     """Whether the channels are last."""
-    return check_choice(op, name, layout, _CHANNELS_LAST)
+    return check_choice(op, name, layout, _VOLUME_LAYOUTS if ndim == 5 else _IMAGE_LAYOUTS)
 
 
 def check_images(
-    op: str, input: Array, layout: str, name: str = "input", takes_uint8: bool = False
+    op: str,
+    input: Array,
+    layout: str,
+    name: str = "input",
+    takes_uint8: bool = False,
+    takes_volumes: bool = False,
 ) -> tuple[Array, bool]:
-    """`input` as an [N, C, H, W] view, and whether the caller has channels last."""
-    channels_last = check_choice(op, "layout", layout, _CHANNELS_LAST)
-    if input.ndim != 4:
-        remedy = f"; for one image pass {name}[None]" if input.ndim == 3 else ""
-        raise ValueError(f"{op}: {name} must be [{', '.join(layout)}], got {input.shape}{remedy}")
-    if not (is_float(input.dtype) or (takes_uint8 and input.dtype == UINT8)):
+    """`input` as an [N, C, ...] view, and whether the caller has channels last."""
+    channels_last = check_layout(op, "layout", layout, 5 if takes_volumes else 4)
+    if input.ndim != len(layout) and not (takes_volumes and input.ndim == 5):
+        forms = [layout]
+        if takes_volumes and len(layout) == 4:
+            forms.append(layout.replace("H", "DH"))
+        shapes = " or ".join(f"[{', '.join(form)}]" for form in forms)
+        remedy = f"; for one image pass {name}[None]" if input.ndim == len(layout) - 1 else ""
+        raise ValueError(f"{op}: {name} must be {shapes}, got {input.shape}{remedy}")
+    check_data(op, name, input, takes_uint8)
+    return as_planes(input, channels_last), channels_last
+
+
+def check_data(op: str, name: str, data: Array, takes_uint8: bool = False) -> None:
+    if not (is_float(data.dtype) or (takes_uint8 and data.dtype == UINT8)):
         raise TypeError(
-            f"{op}: {name} must be {_WITH_UINT8 if takes_uint8 else _FLOATS}, got {input.dtype}; "
+            f"{op}: {name} must be {_WITH_UINT8 if takes_uint8 else _FLOATS}, got {data.dtype}; "
             "convert it with astype"
         )
-    return as_planes(input, channels_last), channels_last
 
 
 def check_result_dtype(op: str, name: str, dtype: Any) -> DType:
@@ -50,35 +64,33 @@ def check_result_dtype(op: str, name: str, dtype: Any) -> DType:
 
 
 def as_planes(images: Array, channels_last: bool) -> Array:
-    return images.transpose(0, 3, 1, 2) if channels_last else images
+    return images.transpose(0, -1, *range(1, images.ndim - 1)) if channels_last else images
 
 
 def with_pixels(images: Array) -> Array:
     """`images`, or if they have no pixels, a single zero each, which samples as the outside does.
 
-    Kernels may therefore always read pixel (0, 0).
+    Kernels may therefore always read the first pixel.
     """
-    batch, channels, height, width = images.shape
-    if height and width:
+    batch, channels, *size = images.shape
+    if all(size):
         return images
-    return full_beside(images, (batch, channels, 1, 1), images.dtype)
+    return full_beside(images, (batch, channels, *[1] * len(size)), images.dtype)
 
 
 def result_shape(
-    count: int, channels: int, height: int, width: int, channels_last: bool
-) -> tuple[int, int, int, int]:
-    return (count, height, width, channels) if channels_last else (count, channels, height, width)
+    count: int, channels: int, size: tuple[int, ...], channels_last: bool
+) -> tuple[int, ...]:
+    return (count, *size, channels) if channels_last else (count, channels, *size)
 
 
-def shape_of(images: Array, channels_last: bool) -> tuple[int, int, int, int]:
-    """The shape that [N, C, H, W] images have in the caller's layout."""
-    count, channels, height, width = images.shape
-    return result_shape(count, channels, height, width, channels_last)
+def shape_of(images: Array, channels_last: bool) -> tuple[int, ...]:
+    """The shape that [N, C, ...] images have in the caller's layout."""
+    return result_shape(len(images), images.shape[1], images.shape[2:], channels_last)
 
 
 def flat_planes(result: Array, channels_last: bool) -> Array:
-    """A fresh result as an [N, C, H * W] view, which is how kernels write it."""
-    count, first, second, third = result.shape
+    """A fresh result that is not empty as an [N, C, pixels] view, which is how kernels write it."""
     if channels_last:
-        return result.reshape(count, first * second, third).transpose(0, 2, 1)
-    return result.reshape(count, first, second * third)
+        return result.reshape(len(result), -1, result.shape[-1]).transpose(0, 2, 1)
+    return result.reshape(*result.shape[:2], -1)

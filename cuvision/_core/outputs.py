@@ -1,32 +1,32 @@
-"""Where a result goes: fresh memory, or the `out` argument."""
+"""The `out` argument."""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from cuvision._core.allocation import aligned_empty
-from cuvision._core.arrays import empty_beside
 from cuvision._core.dtypes import Array, DType
+from cuvision._core.images import check_result_dtype
 from cuvision._core.interchange import is_immutable, view_array
 
 _MOST_WORK = 100_000  # steps in NumPy's search for a shared element, which may be exponential
 
 
-def new_result(beside: Array, shape: tuple[int, ...], dtype: DType) -> Array:
-    if type(beside) is np.ndarray:
-        return aligned_empty(shape, dtype)
-    return empty_beside(beside, shape, dtype)
+def take_output(
+    op: str, out: Any, shape: tuple[int, ...], dtype: DType | None, **inputs: Array
+) -> Array:
+    """A view of `out`, if a result of this shape and type can be written to it.
 
-
-def take_output(op: str, out: Any, shape: tuple[int, ...], dtype: DType, **inputs: Array) -> Array:
-    """A view of `out`, if a result of this shape and type can be written to it."""
+    With no `dtype`, it may have any that a `dtype` argument could name.
+    """
     view = view_array(op, "out", out)
     if hasattr(out, "is_neg") and out.is_neg():  # which torch exports as a copy
         raise ValueError(f"{op}: out must not be a lazily negated view; pass a fresh tensor")
     if view.shape != shape:
         raise ValueError(f"{op}: out must have the result's shape, {shape}, got {view.shape}")
-    if view.dtype != dtype:
+    if dtype is None:
+        check_result_dtype(op, "out's dtype", view.dtype)
+    elif view.dtype != dtype:
         raise TypeError(f"{op}: out must have the result's dtype, {dtype}, got {view.dtype}")
     if is_immutable(out) or (type(view) is np.ndarray and not view.flags.writeable):
         raise ValueError(f"{op}: out must be writable, got a read-only {type(out).__name__}")

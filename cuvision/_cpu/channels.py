@@ -31,9 +31,8 @@ WHOLE, MASKED, OVERHANGING, STRIDED = range(4)
 _SLAB_BYTES = 1 << 20  # about what a core's own cache holds
 _REGROUP_COST = 0.4  # nanoseconds per element
 
-# work(slab, first image, planes, start, stop): do items [start, stop) on a slab of the images,
-# into the result's planes for the slab's channels.
-SlabWork: TypeAlias = Callable[[Array, int, Array, int, int], None]
+# work(slab, first image, channels, start, stop): do items [start, stop) on a slab of the images.
+SlabWork: TypeAlias = Callable[[Array, int, slice, int, int], None]
 
 
 def lanes_for(channels: int) -> int:
@@ -41,7 +40,7 @@ def lanes_for(channels: int) -> int:
 
 
 def vector_form(images: Array, group: int = 1) -> tuple[int, int]:
-    """The lanes and the kind of read that suit every `group`-th channel of [N, C, H, W] images."""
+    """The lanes and the kind of read that suit every `group`-th channel of [N, C, ...] images."""
     channels = images.shape[1] // group
     if channels > 1 and images.strides[1] * group != images.itemsize:
         return 4, STRIDED  # few planes at once, or they evict each other from the cache
@@ -57,7 +56,7 @@ def load_channels(images: Array, at: int, run: tuple[int, int], lanes: int, form
     """From byte `at`, a `run` of channels: their count and their step. Other lanes mean nothing."""
     count, step = run
     last = 0  # the byte at which the array's last element starts
-    for axis in range(4 if form == OVERHANGING else 0):
+    for axis in range(images.ndim if form == OVERHANGING else 0):
         last += maximum((images.shape[axis] - 1) * images.strides[axis], 0)
     if form == WHOLE or (form == OVERHANGING and at + (lanes - 1) * images.itemsize <= last):
         return load(images, at, lanes)
@@ -70,7 +69,7 @@ def load_channels(images: Array, at: int, run: tuple[int, int], lanes: int, form
 def read_tile(planes: Array, at: int, size: tuple[int, int], tile: Array, lanes: int) -> None:
     """The reverse of `write_tile`."""
     locations, channels = size
-    _, channel_step, location_step = planes.strides
+    channel_step, location_step = planes.strides[1], planes.strides[-1]
     if channel_step == planes.itemsize:
         for location in range(locations):
             store(
@@ -85,9 +84,9 @@ def read_tile(planes: Array, at: int, size: tuple[int, int], tile: Array, lanes:
 
 @inline
 def write_tile(tile: Array, size: tuple[int, int], out: Array, at: int, lanes: int) -> None:
-    """Write the first (locations, channels) of `tile` from byte `at` of a [N, C, H * W] result."""
+    """Write the first (locations, channels) of `tile` from byte `at` of [N, C, ..., locations]."""
     locations, channels = size
-    _, channel_step, location_step = out.strides
+    channel_step, location_step = out.strides[1], out.strides[-1]
     if channel_step == out.itemsize:
         for location in range(locations):
             vector = cast(load(tile, (location, 0), lanes), zero_of(out))
@@ -138,9 +137,7 @@ def is_worth_regrouping(images: Array, reads_per_pixel: float) -> bool:
     )
 
 
-def run_regrouped(
-    images: Array, out: Array, first_items: Sequence[int], cost: float, work: SlabWork
-) -> None:
+def run_regrouped(images: Array, first_items: Sequence[int], cost: float, work: SlabWork) -> None:
     """Call `work` on channels-last copies of `images`, made a cache-sized slab at a time.
 
     Image n owns the items from ``first_items[n]`` to ``first_items[n + 1]``, and all the items
@@ -168,7 +165,7 @@ def run_regrouped(
             slab = memory[: source.size].reshape(last - first, height, width, -1)
             regroup = functools.partial(regroup_rows, source, slab)
             spread(regroup, 0, len(slab) * height, share_each * source.size * _REGROUP_COST)
-            use = functools.partial(work, slab.transpose(0, 3, 1, 2), first, out[:, chosen])
+            use = functools.partial(work, slab.transpose(0, 3, 1, 2), first, chosen)
             spread(use, first_items[first], first_items[last], share_each * cost / len(slabs))
 
     share(worker, slabs, 1 if share_each else threads)

@@ -9,7 +9,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 
-from cuvision._cpu.ir import I8, I16, I32, call_llvm, constant, shaped_like
+from cuvision._cpu.ir import I8, I16, I32, constant, shaped_like
 
 FLOAT16_BITS = types.uint16
 BFLOAT16_BITS = types.int16
@@ -62,13 +62,12 @@ def narrow(context: Any, builder: Any, stored: Any, value: Any) -> Any:
 
 def _saturate(builder: Any, value: Any) -> Any:
     """As uint8. NaN fails the first comparison, and so becomes 0."""
-    for symbol, limit in ((">", 0), ("<", 255)):
+    # Floats from 2**23 on are 1 apart, so the sum is rounded, and its last byte is the answer.
+    value = builder.fadd(value, constant(value.type, 2.0**23 + 256))
+    for symbol, limit in ((">", 2.0**23 + 256), ("<", 2.0**23 + 511)):
         bound = constant(value.type, limit)
         value = builder.select(builder.fcmp_ordered(symbol, value, bound), value, bound)
-    whole = builder.fptosi(
-        call_llvm(builder, "rint.{}", value.type, value), shaped_like(value, I32)
-    )
-    return builder.trunc(whole, shaped_like(value, I8))
+    return builder.trunc(builder.bitcast(value, shaped_like(value, I32)), shaped_like(value, I8))
 
 
 def _converts_float16(context: Any) -> bool:

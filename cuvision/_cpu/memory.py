@@ -20,7 +20,7 @@ from cuvision._cpu.simd import VectorType, coerce, element_of
 TRANSPOSE_SIDE = 8  # a tile this size fits the registers of AVX2 and NEON as well as AVX-512
 
 
-class _Access:
+class Access:
     """Emits the accesses of one operation to its first arguments: an array and a place in it."""
 
     def __init__(self, context: Any, builder: Any, kinds: Any, values: Any) -> None:
@@ -90,6 +90,13 @@ class _Access:
         pointer = self.pointer(self.vector(lanes), I64(lanes or 1), shift)
         return self.builder.load(pointer, align=self.itemsize)
 
+    def gather(self, shifts: Any, kind: Any, run: int) -> Any:
+        """With plain loads: on Zen 4, gather instructions took 40% longer."""
+        self.check_together(shifts, run)
+        distances = [self.builder.extract_element(shifts, I32(lane)) for lane in range(kind.lanes)]
+        runs = [self.read(run, self.int64(shift, kind.element)) for shift in distances]
+        return _join(self.builder, runs, run * self.itemsize)
+
     def write(self, value: Any, lanes: int | None, shift: Any = None) -> None:
         pointer = self.pointer(self.vector(lanes), I64(lanes or 1), shift)
         self.builder.store(self.narrow(value), pointer, align=self.itemsize)
@@ -110,7 +117,7 @@ def _vector_of(constants: list[Any]) -> Any:
     return ir.Constant(ir.VectorType(I64, len(constants)), constants)
 
 
-def _loaded_type(array: Any, lanes: int) -> VectorType:
+def loaded_type(array: Any, lanes: int) -> VectorType:
     return VectorType(value_type(array.dtype), lanes)
 
 
@@ -142,11 +149,22 @@ def local_array(typing: Any, like: Any, shape: Any) -> Any:
 
 
 @operation
+def clear(typing: Any, array: Any) -> Any:
+    """Fill a contiguous array with zeros."""
+
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        view = context.make_array(array)(context, builder, arguments[0])
+        cgutils.memset(builder, view.data, builder.mul(view.nitems, view.itemsize), 0)
+
+    return (types.void(array), codegen) if array.mutable and array.layout == "C" else None
+
+
+@operation
 def peek(typing: Any, array: Any, at: Any) -> Any:
     """One element."""
 
     def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        access = _Access(context, builder, signature.args, arguments)
+        access = Access(context, builder, signature.args, arguments)
         return access.widen(access.read(None))
 
     return value_type(array.dtype)(array, at), codegen
@@ -157,10 +175,10 @@ def load(typing: Any, array: Any, at: Any, lanes: Any) -> Any:
     """A vector of adjacent elements."""
 
     def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        access = _Access(context, builder, signature.args, arguments)
+        access = Access(context, builder, signature.args, arguments)
         return access.widen(access.read(lanes.literal_value))
 
-    return _loaded_type(array, lanes.literal_value)(array, at, lanes), codegen
+    return loaded_type(array, lanes.literal_value)(array, at, lanes), codegen
 
 
 @operation
@@ -168,24 +186,24 @@ def load_first(typing: Any, array: Any, at: Any, count: Any, lanes: Any) -> Any:
     """A vector of `count` adjacent elements, filled up with zeros."""
 
     def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        access = _Access(context, builder, signature.args, arguments)
+        access = Access(context, builder, signature.args, arguments)
         kind, items = access.vector(lanes.literal_value), access.int64(arguments[2], count)
         pointer, mask = access.pointer(kind, items), access.first_lanes(items, kind.count)
         operands = (pointer, I32(access.itemsize), mask, constant(kind, 0))
         return access.widen(call_llvm(builder, "masked.load.{}.p0", kind, *operands))
 
-    return _loaded_type(array, lanes.literal_value)(array, at, count, lanes), codegen
+    return loaded_type(array, lanes.literal_value)(array, at, count, lanes), codegen
 
 
 @operation
 def store(typing: Any, array: Any, at: Any, value: Any) -> Any:
     """Write a scalar, or a vector to adjacent elements."""
     lanes = getattr(value, "lanes", None)
-    kind = _loaded_type(array, lanes) if lanes else value_type(array.dtype)
+    kind = loaded_type(array, lanes) if lanes else value_type(array.dtype)
 
     def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         converted = coerce(context, builder, arguments[2], value, kind)
-        _Access(context, builder, signature.args, arguments).write(converted, lanes)
+        Access(context, builder, signature.args, arguments).write(converted, lanes)
 
     return (types.void(array, at, value), codegen) if array.mutable else None
 
@@ -195,7 +213,7 @@ def store_first(typing: Any, array: Any, at: Any, count: Any, vector: Any) -> An
     """Write a vector's first `count` lanes to adjacent elements."""
 
     def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        access = _Access(context, builder, signature.args, arguments)
+        access = Access(context, builder, signature.args, arguments)
         items, value = access.int64(arguments[2], count), access.narrow(arguments[3])
         pointer, mask = access.pointer(value.type, items), access.first_lanes(items, vector.lanes)
         operands = (value, pointer, I32(access.itemsize), mask)
@@ -209,15 +227,11 @@ def gather(typing: Any, array: Any, at: Any, shifts: Any, run: Any) -> Any:
     """`run` adjacent elements from each of a vector of distances in bytes from `at`, end to end."""
     lanes, length = shifts.lanes, run.literal_value
 
-    # Plain loads: on Zen 4, gather instructions took 40% longer.
     def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        access = _Access(context, builder, signature.args, arguments)
-        access.check_together(arguments[2], length)
-        distances = [builder.extract_element(arguments[2], I32(lane)) for lane in range(lanes)]
-        runs = [access.read(length, access.int64(shift, shifts.element)) for shift in distances]
-        return access.widen(_join(builder, runs, length * access.itemsize))
+        access = Access(context, builder, signature.args, arguments)
+        return access.widen(access.gather(arguments[2], shifts, length))
 
-    return _loaded_type(array, lanes * length)(array, at, shifts, run), codegen
+    return loaded_type(array, lanes * length)(array, at, shifts, run), codegen
 
 
 def _join(builder: Any, runs: list[Any], run_bytes: int) -> Any:
@@ -239,7 +253,7 @@ def scatter(typing: Any, array: Any, at: Any, shifts: Any, vector: Any) -> Any:
     """Write each lane at its own distance in bytes from `at`."""
 
     def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        access = _Access(context, builder, signature.args, arguments)
+        access = Access(context, builder, signature.args, arguments)
         access.check_together(arguments[2], 1)
         for lane in map(I32, range(vector.lanes)):
             shift = access.int64(builder.extract_element(arguments[2], lane), shifts.element)
@@ -250,10 +264,10 @@ def scatter(typing: Any, array: Any, at: Any, shifts: Any, vector: Any) -> Any:
 
 def _read_fields(array: Any, at: Any, count: Any, lanes: Any, is_spread: bool) -> Any:
     width = lanes.literal_value
-    kind = types.UniTuple(_loaded_type(array, width), count.literal_value)
+    kind = types.UniTuple(loaded_type(array, width), count.literal_value)
 
     def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        access = _Access(context, builder, signature.args, arguments)
+        access = Access(context, builder, signature.args, arguments)
         shifts = [I64(field * width * access.itemsize) for field in range(kind.count)]
         access.check_together(_vector_of(shifts), 1 if is_spread else width)
         fields = [
@@ -285,7 +299,7 @@ def store_fields(typing: Any, array: Any, at: Any, vectors: Any) -> Any:
     lanes = vectors.dtype.lanes
 
     def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        access = _Access(context, builder, signature.args, arguments)
+        access = Access(context, builder, signature.args, arguments)
         shifts = [I64(field * lanes * access.itemsize) for field in range(vectors.count)]
         access.check_together(_vector_of(shifts), lanes)
         for shift, vector in zip(shifts, cgutils.unpack_tuple(builder, arguments[2]), strict=True):
@@ -299,7 +313,7 @@ def prefetch(typing: Any, array: Any, at: Any) -> Any:
     """Start bringing a cache line in. This never faults, so `at` may be out of bounds."""
 
     def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        access = _Access(context, builder, signature.args, arguments)
+        access = Access(context, builder, signature.args, arguments)
         address = builder.gep(access.data, [access.offset])
         for_reading, keep_close, as_data = I32(0), I32(3), I32(1)
         call_llvm(builder, "prefetch.p0", ir.VoidType(), address, for_reading, keep_close, as_data)
@@ -318,8 +332,8 @@ def transpose_tile(
     ]
 
     def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        reader = _Access(context, builder, signature.args, arguments)
-        writer = _Access(context, builder, signature.args[3:], arguments[3:])
+        reader = Access(context, builder, signature.args, arguments)
+        writer = Access(context, builder, signature.args[3:], arguments[3:])
         rows = [
             reader.widen(reader.read(side, builder.mul(arguments[2], I64(row))))
             for row in range(side)

@@ -66,18 +66,8 @@ def roi_forward(levels: list[Level], regions: Regions, bins: Bins, out: Array) -
         _, _, height, width = images.shape
         capacity = tap_capacity(bins, height, width)
         if len(levels) == 1 and count * channels * capacity**2 < _NOT_WORTH_A_SURVEY:
-            _pool(
-                table,
-                np.arange(count),
-                levels[0].scale,
-                bins,
-                capacity,
-                images,
-                0,
-                planes,
-                0,
-                count,
-            )
+            order, scale = np.arange(count), levels[0].scale
+            _pool(table, order, scale, bins, capacity, planes, images, 0, slice(None), 0, count)
             return
         for level in levels:
             _pool_level(level, table, bins, planes)
@@ -88,13 +78,13 @@ def _pool_level(level: Level, table: Array, bins: Bins, out: Array) -> None:
     batch, _, height, width = images.shape
     order, places, reads = survey(table, level, bins)
     pool = functools.partial(
-        _pool, table, order, level.scale, bins, tap_capacity(bins, height, width)
+        _pool, table, order, level.scale, bins, tap_capacity(bins, height, width), out
     )
     cost = reads * (0.15 * out.shape[1] + 2)
     if bins.group == 1 and is_worth_regrouping(images, reads / (batch * height * width)):
-        run_regrouped(images, out, first_of_each_image(order, places, batch), cost, pool)
+        run_regrouped(images, first_of_each_image(order, places, batch), cost, pool)
     else:
-        spread(functools.partial(pool, images, 0, out), 0, len(order), cost)
+        spread(functools.partial(pool, images, 0, slice(None)), 0, len(order), cost)
 
 
 def _pool(
@@ -103,9 +93,10 @@ def _pool(
     scale: float,
     bins: Bins,
     capacity: int,
+    out: Array,
     slab: Array,
     first_image: int,
-    out: Array,
+    channels: slice,
     start: int,
     stop: int,
 ) -> None:
@@ -113,7 +104,7 @@ def _pool(
     offsets, weights = np.empty((2, capacity), INDEX), np.empty((2, capacity), table.dtype)
     _pool_regions(
         slab, first_image, table, order, start, stop, scale, bins,
-        offsets, weights, out, bins.method, lanes, form,
+        offsets, weights, out[:, channels], bins.method, lanes, form,
     )  # fmt: skip
 
 

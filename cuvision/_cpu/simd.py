@@ -144,6 +144,21 @@ def fma(typing: Any, left: Any, right: Any, addend: Any) -> Any:
 
 
 @operation
+def fma_each(typing: Any, lefts: Any, right: Any, addends: Any) -> Any:
+    """`fma`, for two tuples of vectors and one factor."""
+
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        factor = arguments[1]
+        pairs = zip(
+            *(cgutils.unpack_tuple(builder, given) for given in arguments[::2]), strict=True
+        )
+        sums = [call_llvm(builder, "fmuladd.{}", factor.type, a, factor, b) for a, b in pairs]
+        return context.make_tuple(builder, lefts, sums)
+
+    return lefts(lefts, lefts.dtype, lefts), codegen
+
+
+@operation
 def floor(typing: Any, value: Any) -> Any:
     return value(value), _llvm_function("floor")
 
@@ -307,6 +322,20 @@ def least(typing: Any, vector: Any) -> Any:
 def greatest(typing: Any, vector: Any) -> Any:
     """The largest lane of a vector that holds no NaN."""
     return _reduction("max", vector)
+
+
+@operation
+def lane_sum(typing: Any, vector: Any) -> Any:
+    """The sum of a vector of floats, by halves, and so the same on every CPU."""
+
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        total = arguments[0]
+        while half := total.type.count // 2:
+            halves = (shuffle(builder, total, total, range(at, at + half)) for at in (0, half))
+            total = builder.fadd(*halves)
+        return builder.extract_element(total, I64(0))
+
+    return vector.element(vector), codegen
 
 
 @operation

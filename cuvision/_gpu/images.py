@@ -1,5 +1,6 @@
 """The launch side of ``images.cuh``: how threads read a batch's channels and write a result."""
 
+import math
 from typing import NamedTuple
 
 from cuvision._core.dtypes import Array
@@ -26,12 +27,6 @@ class Images(NamedTuple):
     column_step: int
 
 
-class Planes(NamedTuple):
-    image_step: int
-    channel_step: int
-    location_step: int
-
-
 class Result(NamedTuple):
     image_step: int
     channel_step: int
@@ -53,18 +48,18 @@ def describe_images(images: Array) -> Images:
     return Images(*images.shape, *steps_of(images))
 
 
-def describe_planes(channels: int, locations: int, channels_last: bool) -> Planes:
-    return Planes(channels * locations, *((1, channels) if channels_last else (locations, 1)))
+def storage_of(array: Array) -> int:
+    """For ``storage.cuh``."""
+    return _STORAGES.index(type_name(array.dtype))
 
 
 def describe_result(out: Array, pack: int) -> Result:
     """For ``results.cuh``, from an [N, C, H, W] view."""
-    storage = _STORAGES.index(type_name(out.dtype))
-    return Result._make((*steps_of(out), storage, _has_packs(out, pack)))
+    return Result._make((*steps_of(out), storage_of(out), _has_packs(out, pack)))
 
 
 def plan_access(inputs: list[Array], channels_last: bool, *others: Array) -> Access:
-    """For [N, C, H, W] `inputs` that share their channels. `others` are the kernel's other arrays.
+    """For [N, C, ...] `inputs` that share their channels. `others` are the kernel's other arrays.
 
     `channels_last` is the result's.
     """
@@ -77,8 +72,13 @@ def plan_access(inputs: list[Array], channels_last: bool, *others: Array) -> Acc
     # planes. Four lanes, for a mix of the two, leave neither side with part-used sectors.
     reads_adjacent = abs(images.strides[1]) == images.itemsize
     most_lanes = 32 if reads_adjacent and channels_last else 4 if reads_adjacent else 1
-    lanes = min(most_lanes, 1 << (blocks_for(images.shape[1], pack).bit_length() - 1))
+    lanes = lanes_for(blocks_for(images.shape[1], pack), most_lanes)
     return Access(image_options(images, is_vectored, *inputs[1:], *others), pack, lanes)
+
+
+def lanes_for(items: int, most: int = 32) -> int:
+    """The largest power of two that leaves no lane without an item."""
+    return 1 << (min(items, most).bit_length() - 1)
 
 
 def image_options(data: Array, is_vectored: bool, *others: Array) -> dict[str, str | int]:
@@ -92,11 +92,11 @@ def image_options(data: Array, is_vectored: bool, *others: Array) -> dict[str, s
 
 def _has_packs(images: Array, pack: int) -> bool:
     """Whether the channels lie in whole packs, each aligned to its size or to 16 bytes."""
-    image_step, channel_step, row_step, column_step = steps_of(images)
+    image_step, channel_step, *steps = steps_of(images)
     return bool(
         channel_step == 1
         and images.data.ptr % min(pack * images.itemsize, _VECTOR_BYTES) == 0
-        and (images.shape[1] | image_step | row_step | column_step) % pack == 0
+        and math.gcd(images.shape[1], image_step, *steps) % pack == 0
     )
 
 

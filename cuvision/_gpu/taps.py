@@ -1,30 +1,27 @@
 """The launch side of ``taps.cuh``."""
 
+import functools
 from typing import NamedTuple
 
-from cuvision._core.sampling import BICUBIC, REFLECTION, ZEROS, Sampling
+from cuvision._core.sampling import Sampling
 
 
-class SampledAxis(NamedTuple):
-    size: int
-    step: int
-    half_span: float
+class Axes(NamedTuple):
+    size: tuple[int, ...]
+    step: tuple[int, ...]
+    scale: tuple[float, ...]
+    shift: float
     low: float
-    lowest: float
-    highest: float
-    period: int
-    mirror: int
+    padding: int
+    align_corners: bool
 
 
-def describe_axis(size: int, step: int, sampling: Sampling) -> SampledAxis:
-    span = size - sampling.align_corners
-    low = 0.0 if sampling.align_corners else -0.5
-    period = max(2 * span, 1)
-    if sampling.taps == BICUBIC and sampling.padding == REFLECTION:
-        lowest, highest = 0, period
-    elif sampling.taps == BICUBIC or sampling.padding == ZEROS:
-        # From here on every tap is outside, even once a float32 has rounded the bound.
-        lowest, highest = -3, 2 * size + 2
-    else:
-        lowest, highest = 0, size - 1
-    return SampledAxis(size, step, span / 2, low, lowest, highest, period, span + size - 1)
+@functools.lru_cache(maxsize=64)
+def describe_axes(sizes: tuple[int, ...], steps: tuple[int, ...], sampling: Sampling) -> Axes:
+    """From an array's last two or three axes."""
+    sizes, steps = (*sizes[::-1], 1)[:3], (*steps[::-1], 0)[:3]
+    _, padding, aligns, normalized = sampling
+    if not normalized:
+        return Axes(sizes, steps, (1, 1, 1), 0, 0, padding, aligns)
+    scales = tuple((size - aligns) / 2 for size in sizes)
+    return Axes(sizes, steps, scales, 1, 0 if aligns else -0.5, padding, aligns)

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from cuvision._core.arrays import backend_for, converted, empty_beside, take_arrays
-from cuvision._core.batches import batch_views, broadcast_to
+from cuvision._core.arrays import backend_for, broadcast_to, converted, new_result, take_arrays
+from cuvision._core.batches import batch_views
 from cuvision._core.boxes import (
     COMPLETE,
     DISTANCE,
@@ -143,7 +143,7 @@ def _compare(
     shape = batch if paired else (*batch, first.shape[-2], second.shape[-2])
     real = FLOAT64 if compute_dtype(second.dtype) is FLOAT64 else compute_dtype(first.dtype)
     if out is None:
-        result = empty_beside(first, shape, real)
+        result = new_result(first, shape, real)
     else:
         result = take_output(op, out, shape, real, boxes1=first, boxes2=second)
     if math.prod(shape):

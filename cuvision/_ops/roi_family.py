@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from cuvision._core.arrays import backend_for, converted, full_beside
+from cuvision._core.arrays import backend_for, full_beside, new_result
 from cuvision._core.checks import check_flag
-from cuvision._core.dtypes import Array, compute_dtype
+from cuvision._core.dtypes import Array
+from cuvision._core.gradients import check_grad_output
 from cuvision._core.images import (
     as_planes,
     check_layout,
@@ -13,8 +14,8 @@ from cuvision._core.images import (
     shape_of,
     with_pixels,
 )
-from cuvision._core.interchange import to_framework, view_array
-from cuvision._core.outputs import new_result, take_output
+from cuvision._core.interchange import to_framework
+from cuvision._core.outputs import take_output
 from cuvision._core.regions import Bins, Level, Regions, count_regions, take_regions
 
 SAME_DTYPE = object()  # in place of `dtype`, for an op that has no such argument
@@ -36,15 +37,11 @@ def forward(
     images = levels[0].images
     channels_last = check_layout(op, "out_layout", layout if out_layout is None else out_layout)
     shape = _pooled_shape(images, regions, bins, channels_last)
-    if out is not None and dtype is None:
-        dtype = check_result_dtype(op, "out's dtype", view_array(op, "out", out).dtype)
-    elif has_dtype and dtype is not None:
-        dtype = check_result_dtype(op, "dtype", dtype)
-    else:
-        dtype = images.dtype
+    if dtype is not None:
+        dtype = check_result_dtype(op, "dtype", dtype) if has_dtype else images.dtype
 
     if out is None:
-        result = new_result(images, shape, dtype)
+        result = new_result(images, shape, images.dtype if dtype is None else dtype)
     else:
         read = {name: level.images for name, level in zip(inputs, levels, strict=True)}
         if isinstance(regions, list):
@@ -75,14 +72,8 @@ def backward(
     channels_last = check_layout(op, "layout", layout)
     deterministic = check_flag(op, "deterministic", deterministic)
     shape = _pooled_shape(levels[0].images, regions, bins, channels_last)
-    if grads.shape != shape:
-        raise ValueError(
-            f"{op}: grad_output must have the shape of the forward's result, {shape}, "
-            f"got {grads.shape}"
-        )
     dtype = levels[0].images.dtype
-    if grads.dtype != dtype:  # neither is to be rounded to the other
-        grads = converted(grads, compute_dtype(dtype))
+    grads = check_grad_output(op, grads, shape, dtype)
 
     gradients = []
     for level in levels:
@@ -100,4 +91,4 @@ def _pooled_shape(
     images: Array, regions: Regions, bins: Bins, channels_last: bool
 ) -> tuple[int, ...]:
     channels = images.shape[1] // bins.group
-    return result_shape(count_regions(regions), channels, bins.rows, bins.columns, channels_last)
+    return result_shape(count_regions(regions), channels, (bins.rows, bins.columns), channels_last)

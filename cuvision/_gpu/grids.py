@@ -1,0 +1,57 @@
+"""The launch side of ``grids.cuh``."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from cuvision._core.dtypes import Array
+from cuvision._gpu.images import ENOUGH_BLOCKS, Result, storage_of
+from cuvision._gpu.loader import MOST_BLOCKS_YZ, blocks_for, steps_of
+
+_THREADS = 256
+
+
+class Locations(NamedTuple):
+    count: int  # type: ignore[assignment]
+    columns: int
+
+
+class Grid(NamedTuple):
+    image_step: int
+    row_step: int
+    column_step: int
+    axis_step: int
+    storage: int
+    has_aligned_pairs: bool
+
+
+def describe_grid(grid: Array) -> Grid:
+    """For [N, rows, columns, dims], or for [N, rows, columns]."""
+    image_step, row_step, column_step, axis_step = (*steps_of(grid), 0)[:4]
+    has_aligned_pairs = (
+        axis_step == 1
+        and grid.data.ptr % (2 * grid.itemsize) == 0
+        and (image_step | row_step | column_step) % 2 == 0
+    )
+    return Grid(image_step, row_step, column_step, axis_step, storage_of(grid), has_aligned_pairs)
+
+
+def describe_locations(planes: Array, result: Result, grid: Grid) -> Locations:
+    """Of [N, C, rows, columns] `planes`, which `result` describes."""
+    _, _, rows, columns = planes.shape
+    are_joined = all(array.row_step == columns * array.column_step for array in (result, grid))
+    return Locations(rows * columns, rows * columns if are_joined else columns)
+
+
+def launches(
+    batch: int, locations: int, lanes: int, rounds: int = 1
+) -> Iterator[tuple[tuple[int, ...], tuple[int, ...], int]]:
+    """The grid, block and first image of each launch, where `lanes` threads share a location.
+
+    Their `rounds` over the channels are split among blocks. Each split places the taps again, so
+    there are no more than it takes to fill the GPU.
+    """
+    block = lanes, _THREADS // lanes
+    tiles = blocks_for(locations, block[1])
+    splits = blocks_for(rounds, blocks_for(rounds, blocks_for(ENOUGH_BLOCKS, tiles * batch)))
+    for first in range(0, batch, MOST_BLOCKS_YZ):
+        yield (tiles, splits, min(batch - first, MOST_BLOCKS_YZ)), block, first

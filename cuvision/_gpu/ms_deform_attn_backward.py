@@ -1,0 +1,46 @@
+"""Launches ``ms_deform_attn_backward_value.cu`` and ``ms_deform_attn_backward_samples.cu``."""
+
+import cupy
+
+from cuvision._core.attention import Attention
+from cuvision._core.dtypes import Array, compute_dtype
+from cuvision._gpu.attention import Heads, describe_heads, launch_on_heads, plan_value_access
+from cuvision._gpu.images import image_options, lanes_for
+from cuvision._gpu.loader import load_kernel, steps_of, type_name
+from cuvision._gpu.sums import Summing, summed
+
+
+def value_gradient(grads: Array, attention: Attention, deterministic: bool) -> Array:
+    """From [B, Q, heads, D] `grads`."""
+    value, _, locations, weights = attention
+
+    def add(like: Array, totals: Array, peaks: Array | None, summing: Summing) -> None:
+        options = image_options(like, False, grads, locations, weights)
+        options["DATA"] = type_name(compute_dtype(value.dtype))
+        launch = load_kernel(
+            "ms_deform_attn_backward_value", "value_gradient", **options, EXACT=int(deterministic)
+        )
+        launch_on_heads(
+            launch, attention, lanes_for(value.shape[3]), grads, describe_heads(grads),
+            Heads._make((*steps_of(like), 0)), totals, peaks, summing,
+        )  # fmt: skip
+
+    terms = weights.shape[1] * attention.points  # a sample has one tap on a pixel, at most
+    with grads.device:
+        return summed(add, value.shape, value.dtype, terms, deterministic)
+
+
+def sample_gradients(grads: Array, attention: Attention) -> tuple[Array, Array]:
+    """Those of the locations and of the weights, in the compute type."""
+    value, _, locations, weights = attention
+    real, access = compute_dtype(value.dtype), plan_value_access(attention, grads)
+    with grads.device:
+        gradients = cupy.empty(locations.shape, real), cupy.empty(weights.shape, real)
+        launch = load_kernel(
+            "ms_deform_attn_backward_samples", "sample_gradients", **access.options
+        )
+        launch_on_heads(
+            launch, attention, access.lanes,
+            value, describe_heads(value), grads, describe_heads(grads), *gradients,
+        )  # fmt: skip
+    return gradients

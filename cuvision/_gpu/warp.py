@@ -1,0 +1,24 @@
+"""Launches ``warp.cu``."""
+
+from cuvision._core.dtypes import Array, compute_dtype
+from cuvision._core.matrices import Mapping
+from cuvision._core.sampling import Sampling
+from cuvision._core.tones import Tones
+from cuvision._gpu.grids import Locations
+from cuvision._gpu.images import describe_result, plan_access
+from cuvision._gpu.matrices import describe_matrices
+from cuvision._gpu.resampling import describe_input, resample
+
+
+def warp(images: Array, mapping: Mapping, sampling: Sampling, tones: Tones, out: Array) -> None:
+    _, _, rows, columns = out.shape
+    with out.device:
+        access = plan_access([images], out.strides[1] == out.itemsize, out)
+        resample(
+            "warp",
+            {"TAPS": sampling.taps},
+            access,
+            describe_input(images, sampling, tones),
+            (out, describe_result(out, access.pack), Locations(rows * columns, columns)),
+            describe_matrices(mapping, compute_dtype(images.dtype)),
+        )

@@ -1,0 +1,54 @@
+// Inverts and scales matrices that are on the GPU, as cuvision/_core/matrices.py does on the host.
+//
+// Options:
+//   MATRIX  their storage type
+//   REAL    the result's
+#include "numbers.cuh"
+
+using matrix_t = MATRIX;
+using real = REAL;
+
+constexpr int THREADS = 64;
+
+// [matrices, rows, 3], and what is to be made of them.
+struct Preparation {
+  int64 matrix_step, row_step, column_step;
+  double shift;
+  int matrices, rows, inverts;
+};
+
+// A thread owns one matrix.
+extern "C" __global__ void __launch_bounds__(THREADS)
+prepare_matrices(const matrix_t* __restrict__ matrices, Preparation job, real* __restrict__ out) {
+  const int64 number = int64(blockIdx.x) * THREADS + threadIdx.x;
+  if (number >= job.matrices) return;
+  double given[3][3] = {{}, {}, {0, 0, 1}}, m[3][3];
+#pragma unroll
+  for (int row = 0; row < 3; ++row)
+#pragma unroll
+    for (int column = 0; column < 3; ++column)
+      if (row < job.rows)
+        given[row][column] =
+            widen(matrices[number * job.matrix_step + row * job.row_step + column * job.column_step]);
+
+#pragma unroll
+  for (int row = 0; row < 3; ++row)
+#pragma unroll
+    for (int column = 0; column < 3; ++column) {
+      const int top = (column + 1) % 3, bottom = (column + 2) % 3, left = (row + 1) % 3, right = (row + 2) % 3;
+      const double cofactor = given[top][left] * given[bottom][right] - given[top][right] * given[bottom][left];
+      m[row][column] = job.inverts ? cofactor : given[row][column];
+    }
+  const double determinant = given[0][0] * m[0][0] + given[0][1] * m[1][0] + given[0][2] * m[2][0];
+  const double sign = !job.inverts || determinant > 0 ? 1 : determinant < 0 ? -1 : not_a_number();
+
+  if (job.shift != 0) {
+#pragma unroll
+    for (int row = 0; row < 3; ++row) m[row][2] -= job.shift * (m[row][0] + m[row][1]);
+#pragma unroll
+    for (int at = 0; at < 6; ++at) m[at / 3][at % 3] += job.shift * m[2][at % 3];
+  }
+  const double divisor = fmax(fmax(fabs(m[2][0]), fabs(m[2][1])), fabs(m[2][2])) * sign;
+#pragma unroll
+  for (int at = 0; at < 9; ++at) out[9 * number + at] = real(m[at / 3][at % 3] / divisor);
+}

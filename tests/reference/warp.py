@@ -1,0 +1,60 @@
+import math
+
+import numpy as np
+
+from tests.reference.grid_sample import grid_sample
+
+
+def square(matrix):
+    matrix = np.asarray(matrix, np.float64)
+    return matrix if len(matrix) == 3 else np.vstack([matrix, [0, 0, 1]])
+
+
+def move(matrix, x, y):
+    across, down, divisor = square(matrix) @ [x, y, 1]
+    return np.array([across, down]) / divisor
+
+
+def warp(
+    input,
+    matrix,
+    size,
+    inverse=False,
+    mode="bilinear",
+    padding_mode="zeros",
+    fill=0,
+    scale=1,
+    offset=0,
+):
+    """Of one matrix."""
+    back = matrix if inverse else np.linalg.inv(square(matrix))
+    grid = np.array([[[move(back, x, y) for x in range(size[1])] for y in range(size[0])]])
+    samples = grid_sample(input, grid, mode, padding_mode, False, False, fill)
+    return samples * np.reshape(scale, (-1, 1, 1)) + np.reshape(offset, (-1, 1, 1))
+
+
+def transform_boxes(boxes, matrix, fmt="xyxy"):
+    """Of [N, K] xyxy, xyxyxyxy or cxcywhr boxes."""
+
+    def moved(point):
+        return move(matrix, *(np.asarray(point) - 0.5)) + 0.5
+
+    def velocity(point, direction):
+        # The complex step gives a derivative to the last bit.
+        return moved(point + 1e-30j * np.array(direction)).imag * 1e30
+
+    results = []
+    for box in boxes.astype(np.float64):
+        if fmt == "xyxy":
+            corners = [moved((x, y)) for x in box[::2] for y in box[1::2]]
+            results.append([*np.min(corners, 0), *np.max(corners, 0)])
+        elif fmt == "xyxyxyxy":
+            results.append(np.concatenate([moved(corner) for corner in box.reshape(4, 2)]))
+        else:
+            cos, sin = math.cos(math.radians(box[4])), math.sin(math.radians(box[4]))
+            along, across = velocity(box[:2], (cos, -sin)), velocity(box[:2], (sin, cos))
+            stretch, growth = math.hypot(*along), abs(np.linalg.det([along, across]))
+            turn = math.remainder(math.degrees(math.atan2(-along[1], along[0])) - box[4], 360)
+            sides = box[2] * stretch, box[3] * growth / stretch
+            results.append([*moved(box[:2]), *sides, box[4] + turn])
+    return np.array(results)

@@ -1,0 +1,229 @@
+import numpy as np
+import pytest
+
+from cuvision import grid_sample, letterbox_matrix, warp
+from tests.reference import warp as reference
+from tests.support import (
+    FLOATS,
+    VIEWS,
+    assert_close,
+    assert_refused,
+    assert_rounded,
+    frames,
+    in_layout,
+    noise,
+)
+from tests.test_grid_sample import INF, MODES, NAN, PADDINGS
+
+TURN = np.array([[1.31, 0.37, -2.13], [-0.29, 1.17, 1.71]])
+TILT = np.vstack([TURN, [0.011, -0.007, 1.03]])
+
+
+def check(backend, input, matrix, size=(9, 37), layout="NCHW", **options):
+    expected = in_layout(reference.warp(input, matrix, size, **options), layout)
+    result = backend.call(warp, in_layout(input, layout), matrix, size, layout=layout, **options)
+    assert_close(result, expected, input.dtype)
+    return result
+
+
+@pytest.mark.parametrize(
+    ("mode", "dtype", "layout", "channels"),
+    [
+        *((mode, FLOATS[2], "NCHW", 3) for mode in MODES),
+        ("bilinear", FLOATS[2], "NHWC", 32),
+        ("bilinear", FLOATS[0], "NHWC", 3),
+        ("nearest", FLOATS[1], "NCHW", 32),
+        ("bicubic", FLOATS[3], "NHWC", 2),
+    ],
+    ids=str,
+)
+def test_matches_the_reference(backend, mode, dtype, layout, channels):
+    input = noise(2, channels, 15, 24, dtype=dtype)
+    for padding, inverse in zip(PADDINGS * 2, [False, True] * 3, strict=True):
+        for matrix in (TURN, TILT):
+            options = {"mode": mode, "padding_mode": padding, "inverse": inverse}
+            check(backend, input, matrix, layout=layout, **options)
+
+
+@pytest.mark.parametrize("channels", [3, 32])
+@pytest.mark.parametrize("place", ["host", "device"])
+def test_fill_scale_and_offset(backend, channels, place):
+    input, values = noise(1, channels, 15, 24), noise(3, channels)
+    for tones in (values, (0.5, values[1], 0), (values[0, :1], -1, 0.25), (0, 1, values[2])):
+        tones = dict(zip(("fill", "scale", "offset"), tones, strict=True))
+        expected = reference.warp(input, TURN, (9, 37), **tones)
+        if place == "device":
+            tones = {name: backend.put(tone) for name, tone in tones.items()}
+        result = backend.get(warp(backend.put(input), TURN, (9, 37), **tones))
+        assert_close(result, expected, input.dtype)
+
+
+@pytest.mark.parametrize("place", ["host", "device"])
+@pytest.mark.parametrize("images", [1, 3])
+def test_a_matrix_for_each_image_or_one_image_for_many(backend, place, images):
+    input, matrices = noise(images, 3, 15, 24), np.stack([TILT, -2 * TILT.T, np.eye(3)])
+    matrices[1, 2, :2] = 0.01
+    given = backend.put(matrices) if place == "device" else matrices
+    result = backend.get(warp(backend.put(input), given, 9))
+    expected = [reference.warp(input[[n % images]], matrices[n], (9, 9)) for n in range(3)]
+    assert_close(result, np.concatenate(expected), input.dtype)
+    assert warp(backend.put(input), given[:1], 9).shape == (images, 3, 9, 9)
+
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_views(backend, view):
+    check(backend, VIEWS[view](noise(2, 3, 15, 24)), VIEWS[view](TILT))
+
+
+def test_matrices_of_any_dtype_sign_and_scale(backend):
+    input = noise(1, 3, 15, 24)
+    for matrix in (
+        np.int8([[-2, 0, 30], [1, 1, 0]]),
+        TURN.astype("f2"),
+        TILT * -1e60,
+        TILT * 1e-60,
+    ):
+        check(backend, input, matrix)
+        check(backend, input, matrix, inverse=True)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_whole_pixel_moves_are_exact(backend, mode):
+    input = noise(1, 3, 7, 300)
+    for matrix, expected in [
+        ([[1, 0, 0], [0, 1, 0]], input),
+        ([[-1, 0, 299], [0, 1, 0]], input[..., ::-1]),
+        ([[0, 1, 0], [-1, 0, 299]], np.rot90(input, axes=(2, 3))),
+    ]:
+        result = backend.call(warp, input, matrix, expected.shape[2:], mode=mode, fill=NAN)
+        np.testing.assert_array_equal(result, expected)
+
+
+def test_a_half_image_4000_px_wide_is_sampled_at_float32_positions(backend):
+    stripes = np.broadcast_to((np.arange(4000) % 2).astype("f2")[:, None], (1, 2, 4000, 3)).copy()
+    result = backend.call(warp, stripes, [[1, 0, -3000.25], [0, 1, 0]], (1, 64), layout="NHWC")
+    assert result[0, 0, :, 0].tolist() == [0.25, 0.75] * 32
+
+
+@pytest.mark.parametrize("padding", PADDINGS)
+@pytest.mark.parametrize("mode", MODES)
+def test_a_horizon_across_the_output(backend, padding, mode):
+    # Row 4 is on it, with 0/0 at column 8. Rows on both sides of it land in the image.
+    matrix = np.array([[1, 2.75, -19], [0.0625, 1.75, -6.875], [0, 0.25, -1]])
+    input = noise(1, 3, 15, 24)
+    options = {"inverse": True, "mode": mode, "padding_mode": padding, "fill": 2}
+    result = backend.call(warp, input, matrix, (9, 37), **options)
+    assert np.isfinite(result).all()
+    assert (result[:, :, 4] == 2).all() == (padding == "zeros")
+    rows = [0, 2, 3, 5, 6, 8]  # whose divisors are powers of two, so that ties are exact
+    grid = np.array([[[reference.move(matrix, x, y) for x in range(37)] for y in rows]])
+    expected = grid_sample(input, grid, mode, padding, normalized=False, fill=2)
+    assert_close(result[:, :, rows], expected, input.dtype)
+    assert (expected[:, :, [0, -1]] != 2).any((1, 3)).all()
+
+
+@pytest.mark.parametrize("place", ["host", "device"])
+@pytest.mark.parametrize("padding", PADDINGS)
+def test_a_singular_or_nan_matrix_gives_nan(backend, place, padding):
+    put = backend.put if place == "device" else np.asarray
+    input = backend.put(noise(1, 3, 15, 24))
+    spoiled = [np.where(np.arange(9).reshape(3, 3) == at, NAN, TILT) for at in range(9)]
+    for matrix in (np.zeros((2, 3)), np.array([[1.0, 2, 3], [2, 4, 5]]), np.ones((3, 3)), *spoiled):
+        assert np.isnan(backend.get(warp(input, put(matrix), (3, 17), padding_mode=padding))).all()
+    for matrix in (np.zeros((3, 3)), *spoiled):
+        result = warp(input, put(matrix), (3, 17), padding_mode=padding, inverse=True)
+        assert np.isnan(backend.get(result)).all()
+    for value in (INF, -INF, 1e30, 1e300):
+        result = backend.get(
+            warp(input, put(TURN * [value, 1, 1]), 17, inverse=True, padding_mode=padding)
+        )
+        assert not (np.abs(result) > 1).any()
+    point = warp(input, put(np.float32([[0, 0, 3], [0, 0, 2]])), 2, inverse=True)
+    assert (point == input[:, :, 2:3, 3:4]).all()
+
+
+def test_uint8_frames_stay_uint8(backend):
+    input = frames(1, 3, 15, 44)
+    expected = in_layout(reference.warp(input, TILT, (19, 49), fill=[9, 99, 300]), "NHWC")
+    options = {"fill": [9, 99, 300], "layout": "NHWC"}
+    result = backend.call(warp, in_layout(input, "NHWC"), TILT, (19, 49), **options)
+    assert_rounded(result, expected, slack=255 * 8 * 64 * np.finfo(np.float32).eps)
+    assert not backend.call(warp, in_layout(input, "NHWC"), TILT * NAN, 20, **options).any()
+
+
+def test_one_call_makes_a_detectors_input_from_a_bgr_frame(backend):
+    bgr, mean, deviation = frames(2, 72, 128, 3), np.array([124, 116, 104]), np.array([58, 57, 56])
+    batch = backend.put(np.zeros((3, 3, 64, 64), np.float16))
+    warp(
+        backend.put(bgr)[..., ::-1], letterbox_matrix((72, 128), 64), 64,
+        fill=114, scale=1 / deviation, offset=-mean / deviation,
+        layout="NHWC", out_layout="NCHW", out=batch[1:],
+    )  # fmt: skip
+    expected = np.full((2, 64, 64, 3), 114.0)
+    expected[:, 14:50] = bgr[..., ::-1].reshape(2, 36, 2, 64, 2, 3).mean((2, 4))
+    expected = ((expected - mean) / deviation).transpose(0, 3, 1, 2)
+    assert_close(backend.get(batch[1:]), expected, np.float16, positions=1)
+    assert not backend.get(batch[0]).any()
+
+
+@pytest.mark.parametrize(
+    ("size", "side"), [((2160, 3840), 640), ((500, 333), (384, 640)), (7, (1, 9))], ids=str
+)
+def test_letterbox_matrix_fits_and_centres(size, side):
+    matrix = letterbox_matrix(size, side)
+    assert (type(matrix), matrix.shape, matrix.dtype) == (np.ndarray, (2, 3), np.float64)
+    assert (matrix[0, 0], matrix[0, 1], matrix[1, 0]) == (matrix[1, 1], 0, 0)
+    extent, room = np.broadcast_to(size, 2)[::-1], np.broadcast_to(side, 2)[::-1]
+    before = reference.move(matrix, -0.5, -0.5) + 0.5
+    after = room - (reference.move(matrix, *(extent - 0.5)) + 0.5)
+    np.testing.assert_allclose(before, after, atol=1e-12)
+    assert before.min() == pytest.approx(0, abs=1e-12)
+
+
+def test_letterbox_matrix_refuses_a_shape_with_channels():
+    with pytest.raises(
+        ValueError, match=r"^letterbox_matrix: input_size must be .*\(height, width\)"
+    ):
+        letterbox_matrix((480, 640, 3), 640)
+
+
+def test_empty_arrays(backend):
+    assert backend.call(warp, noise(0, 3, 5, 5), TURN, 4).shape == (0, 3, 4, 4)
+    assert backend.call(warp, noise(1, 3, 5, 5), noise(0, 2, 3), 4).shape == (0, 3, 4, 4)
+    assert backend.call(warp, noise(2, 0, 5, 5), TURN, 4).shape == (2, 0, 4, 4)
+    result = backend.call(warp, noise(1, 3, 0, 5), TURN, 4, fill=3, scale=2)
+    assert_close(result, np.full((1, 3, 4, 4), 6), np.float32)
+
+
+@pytest.mark.parametrize(
+    ("change", "error", "message"),
+    [
+        ({"input": noise(5, 5, 3)}, ValueError, r"input must be \[N, C, H, W\].*input\[None\]"),
+        ({"input": noise(2, 3, 5, 5, 5)}, ValueError, r"input must be \[N, C, H, W\], got"),
+        (
+            {"input": noise(2, 3, 0, 5), "padding_mode": "border"},
+            ValueError,
+            "input must have pixels",
+        ),
+        ({"matrix": noise(2, 2)}, ValueError, r"matrix must be \[2, 3\] or \[3, 3\].*got \(2, 2\)"),
+        ({"matrix": noise(3, 2)}, ValueError, "matrix must be .*swapaxes"),
+        (
+            {"matrix": noise(3, 2, 3)},
+            ValueError,
+            "matrix must be .* each of the 2 images in input, got 3",
+        ),
+        ({"matrix": None}, TypeError, "matrix must be an array"),
+        ({"output_size": (4, 0)}, ValueError, r"output_size\[1\] must be at least 1"),
+        ({"inverse": "yes"}, TypeError, "inverse must be True or False"),
+        (
+            {"scale": [1, 2]},
+            ValueError,
+            "scale must be a number, or one for each of the 3 channels",
+        ),
+        ({"offset": None}, TypeError, "offset must be a number"),
+        ({"mode": "area"}, ValueError, "mode must be one of"),
+    ],
+)
+def test_bad_input(backend, change, error, message):
+    arguments = {"input": noise(2, 3, 5, 5), "matrix": TURN, "output_size": 4}
+    assert_refused(backend, warp, arguments | change, error, message)
