@@ -1,6 +1,7 @@
 """Print the benchmark's tables as Markdown."""
 
 import argparse
+import re
 
 from benchmarks import (
     boxes,
@@ -8,10 +9,12 @@ from benchmarks import (
     gpu,
     grid_sample,
     limits,
+    ms_deform_attn,
     multiclass_nms,
     nms,
     regions,
     soft_nms,
+    warp,
 )
 
 PARTS = ("cpu", "limits", "gpu")
@@ -20,12 +23,12 @@ PARTS = ("cpu", "limits", "gpu")
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--only", choices=PARTS, help="run one part alone")
-    parser.add_argument("--match", default="", help="run only rows whose label has this text")
+    parser.add_argument("--match", default="", help="run only rows whose label has this pattern")
     parser.add_argument("--rounds", type=int, default=5, help="rounds of timing (default: 5)")
     options = parser.parse_args()
     parts = [options.only] if options.only else PARTS
-    modules = (nms, soft_nms, multiclass_nms, boxes, regions, grid_sample)
-    rows = [row for module in modules for row in module.ROWS if options.match in row.label]
+    modules = (nms, soft_nms, multiclass_nms, boxes, regions, grid_sample, warp, ms_deform_attn)
+    rows = [row for module in modules for row in module.ROWS if re.search(options.match, row.label)]
     if "cpu" in parts:
         cpu.run(rows, options.rounds)
     if "limits" in parts:

@@ -28,6 +28,12 @@ def to_numpy(array: Any) -> Any:
     return array.get() if hasattr(array, "get") else np.asarray(array)
 
 
+# For results on the scale of uint8.
+BYTE_DIGESTS = dict.fromkeys(
+    ("cuvision", "torch", "OpenCV"), lambda image: to_numpy(image).astype(np.float32) / 255
+)
+
+
 @dataclass(frozen=True)
 class Row:
     label: str

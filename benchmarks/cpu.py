@@ -15,8 +15,8 @@ import cuvision
 from benchmarks.case import Case, Row, agrees, tolerance_for
 from benchmarks.timing import Calls, format_ratio, format_seconds, print_header, print_row, race
 
-_PEERS = ("torch", "ONNX Runtime", "OpenVINO", "OpenCV")
-_PACKAGES = ("numpy", "numba", "torch", "torchvision", "onnxruntime", "openvino")
+_PEERS = ("torch", "ONNX Runtime", "OpenVINO", "OpenCV", "SciPy")
+_PACKAGES = ("numpy", "numba", "torch", "torchvision", "onnxruntime", "openvino", "scipy")
 
 
 def run(rows: list[Row], rounds: int) -> None:
@@ -52,7 +52,8 @@ def _contestants(row: Row, case: Case) -> dict[str, Calls]:
         others = [other.astype(row.dtype) if row.dtype == "float16" else other for other in others]
         theirs.append(functools.partial(case.torch, *map(torch.from_numpy, (data, *others))))
     checked: dict[str, Calls] = {"cuvision": ours}
-    if row.dtype == "float32" and not row.channels_last:  # all that the other peers take
+    # The other peers take the arrays only as the case has them.
+    if row.dtype == case.variants[0][0].dtype and not row.channels_last:
         for name, prepare in case.peers.items():
             checked[name] = [prepare(*variant) for variant in case.variants]
     expected = case.digest("torch", case.torch(*map(torch.from_numpy, case.variants[0])))

@@ -10,7 +10,7 @@ import torchvision
 
 import cuvision
 from benchmarks import scenes
-from benchmarks.case import Case, Row, to_numpy
+from benchmarks.case import BYTE_DIGESTS, Case, Row
 from benchmarks.runtimes import RUNTIMES, one_node_model
 
 
@@ -148,9 +148,8 @@ def _crops(*_: Any) -> Case:
             frames.permute(0, 3, 1, 2).float(), boxes, **options
         ).half()
 
-    frames = (scenes.noise(1, 1080, 1920, 3) * 256).astype(np.uint8)
-    digests = dict.fromkeys(("cuvision", "torch"), lambda crops: to_numpy(crops).astype("f4") / 255)
-    return Case(ours, theirs, [(frames, scenes.regions(20, 1))], digests=digests)
+    arrays = scenes.frames(1080, 1920, 3), scenes.regions(20, 1)
+    return Case(ours, theirs, [arrays], digests=BYTE_DIGESTS)
 
 
 ROWS = [

@@ -13,7 +13,12 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
 def one_node_model(
-    operator: str, inputs: list[Any], constants: list[Any], result: Any, **attributes: Any
+    operator: str,
+    inputs: list[Any],
+    constants: list[Any],
+    result: Any,
+    opset: int = 16,
+    **attributes: Any,
 ) -> bytes:
     """A model of one operator, for arguments shaped as `inputs` followed by `constants`."""
     kind = onnx.helper.np_dtype_to_tensor_dtype
@@ -28,7 +33,7 @@ def one_node_model(
         [onnx.helper.make_tensor_value_info("y", kind(np.dtype(result)), None)],
         list(map(onnx.numpy_helper.from_array, constants, names[len(inputs) :])),
     )
-    opsets = [onnx.helper.make_opsetid("", 16)]
+    opsets = [onnx.helper.make_opsetid("", opset)]
     return onnx.helper.make_model(graph, opset_imports=opsets, ir_version=8).SerializeToString()
 
 

@@ -1,5 +1,6 @@
 """Seeded inputs that look like a detector's."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -104,10 +105,16 @@ def regions(count: int, batch: int) -> Floats:
     return np.column_stack([images, boxes]).astype(np.float32)
 
 
-def turned_grid(batch: int, height: int, width: int) -> Floats:
-    """A rotation by 5 degrees and a zoom of 5%, plus half a pixel of noise."""
-    half = np.array([width, height], np.float32) / 2
-    points = np.stack(np.meshgrid(np.arange(width), np.arange(height)), -1) + 0.5 - half
-    cos, sin = np.cos(np.radians(5)) / 1.05, np.sin(np.radians(5)) / 1.05
-    turned = (points @ [[cos, sin], [-sin, cos]]).astype(np.float32)
-    return ((turned + noise(batch, height, width, 2, seed=1) - 0.5) / half).astype(np.float32)
+def frames(height: int, width: int, channels: int) -> NDArray[np.uint8]:
+    return (noise(1, height, width, channels) * 256).astype(np.uint8)
+
+
+def turned_grid(batch: int, *size: int) -> Floats:
+    """A rotation by 5 degrees about each axis and a zoom of 5%, plus half a pixel of noise."""
+    half = np.array(size[::-1], np.float32) / 2
+    points = np.moveaxis(np.indices(size)[::-1], 0, -1) + 0.5 - half
+    cos, sin = np.cos(np.radians(5)), np.sin(np.radians(5))
+    for plane in map(list, itertools.combinations(range(len(size)), 2)):
+        points[..., plane] = points[..., plane] @ [[cos, sin], [-sin, cos]]
+    turned = (points / 1.05).astype(np.float32)
+    return ((turned + noise(batch, *size, len(size), seed=1) - 0.5) / half).astype(np.float32)

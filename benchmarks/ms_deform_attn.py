@@ -1,0 +1,99 @@
+"""The rows for `ms_deform_attn`, beside its composition from torch's `grid_sample`."""
+
+import functools
+from typing import Any
+
+import numpy as np
+import torch
+
+import cuvision
+from benchmarks import scenes
+from benchmarks.case import Case, Row, to_numpy
+
+_HEADS, _CHANNELS, _POINTS = 8, 32, 4
+_ENCODER = [(100, 167), (50, 84), (25, 42), (13, 21)]  # Deformable DETR at 800×1333
+_DECODER = [(80, 80), (40, 40), (20, 20)]  # RT-DETR at 640²
+
+
+def _composed(
+    sizes: list[tuple[int, int]],
+    value: torch.Tensor,
+    locations: torch.Tensor,
+    weights: torch.Tensor,
+) -> torch.Tensor:
+    batch, queries = weights.shape[:2]
+    # Each head is an image of its own, and its queries and points are a grid.
+    planes = value.permute(0, 2, 3, 1).flatten(0, 1).split([h * w for h, w in sizes], 2)
+    grids = (2 * locations - 1).transpose(1, 2).flatten(0, 1)
+    weights = weights.transpose(1, 2).flatten(0, 1)
+    total = 0
+    for level, size in enumerate(sizes):
+        images = planes[level].unflatten(2, size).contiguous()
+        samples = torch.nn.functional.grid_sample(images, grids[:, :, level], align_corners=False)
+        total = total + (samples * weights[:, None, :, level]).sum(3)
+    return total.reshape(batch, -1, queries).transpose(1, 2).contiguous()
+
+
+def _arrays(sizes: list[tuple[int, int]], batch: int, queries: int | None) -> tuple[Any, ...]:
+    """With no number of queries, each pixel is one. Points lie within 4 px of their query's."""
+    if queries is None:
+        pixels = [(np.indices(size).reshape(2, -1).T + 0.5) / size for size in sizes]
+        centres = np.concatenate(pixels)[None, :, ::-1]
+    else:
+        centres = scenes.noise(batch, queries, 2, seed=2)
+    shape = batch, centres.shape[1], _HEADS, len(sizes), _POINTS
+    offsets = (scenes.noise(*shape, 2) - 0.5) * 8 / np.array(sizes)[:, None, ::-1]
+    locations = (centres[:, :, None, None, None] + offsets).astype(np.float32)
+    weights = scenes.noise(*shape, seed=1)
+    value = scenes.noise(batch, sum(h * w for h, w in sizes), _HEADS, _CHANNELS)
+    return value, locations, weights / weights.sum((3, 4), keepdims=True)
+
+
+def _forward(sizes: list[tuple[int, int]], batch: int, queries: int | None, *_: Any) -> Case:
+    return Case(
+        lambda value, *samples: cuvision.ms_deform_attn(value, sizes, *samples),
+        functools.partial(_composed, sizes),
+        [_arrays(sizes, batch, queries)],
+    )
+
+
+def _backward(sizes: list[tuple[int, int]], batch: int, queries: int | None, *_: Any) -> Case:
+    @functools.cache
+    def graph(*arrays: torch.Tensor) -> tuple[torch.Tensor, list[torch.Tensor]]:
+        leaves = [array.clone().requires_grad_() for array in arrays]
+        return _composed(sizes, *leaves), leaves
+
+    def ours(value: Any, locations: Any, weights: Any, grads: Any) -> Any:
+        return cuvision.ms_deform_attn_backward(grads, value, sizes, locations, weights)
+
+    def theirs(*arrays: torch.Tensor) -> Any:
+        return torch.autograd.grad(*graph(*arrays[:3]), arrays[3], retain_graph=True)
+
+    def joined(gradients: Any) -> Any:
+        return np.concatenate([to_numpy(gradient).ravel() for gradient in gradients])
+
+    arrays = _arrays(sizes, batch, queries)
+    grads = scenes.noise(*arrays[2].shape[:2], _HEADS * _CHANNELS) / 4
+    digests = {"cuvision": lambda record: joined(vars(record).values()), "torch": joined}
+    return Case(ours, theirs, [(*arrays, grads)], digests=digests)
+
+
+def _row(label: str, *arguments: Any, target: float | None = None) -> Row:
+    return Row(label, functools.partial(*arguments), target, gpu_target=target, has_one_form=True)
+
+
+ROWS = [
+    _row(
+        "`ms_deform_attn`, encoder: 22,223 queries on four levels",
+        _forward,
+        _ENCODER,
+        1,
+        None,
+        target=3,
+    ),
+    _row(
+        "`ms_deform_attn`, decoder: 4 × 300 queries on three", _forward, _DECODER, 4, 300, target=3
+    ),
+    _row("`ms_deform_attn_backward`, encoder", _backward, _ENCODER, 1, None),
+    _row("`ms_deform_attn_backward`, decoder", _backward, _DECODER, 4, 300),
+]
