@@ -35,11 +35,11 @@ def choose_backend() -> tuple[ModuleType, str]:
     return cupy, f"CuPy on {device['name'].decode()}"
 
 
-def match_discs(photo: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def match_discs(photo: np.ndarray, scale: float = 1) -> tuple[np.ndarray, np.ndarray]:
     """The boxes in which the photograph looks like a bright disc, and how much it does."""
     boxes, scores = [], []
-    for radius in RADII:
-        disc = np.pad(morphology.disk(radius), RIM).astype(np.float32)
+    for radius in (round(radius * scale) for radius in RADII):
+        disc = np.pad(morphology.disk(radius), round(RIM * scale)).astype(np.float32)
         match = feature.match_template(photo, disc, pad_input=True, mode="edge")
         y, x = np.nonzero(match > MIN_SCORE)
         boxes.append(np.stack([x - radius, y - radius, x + radius + 1, y + radius + 1], axis=1))

@@ -1,4 +1,4 @@
-"""From a YOLO-shaped head to detections drawn on the original image.
+"""From a frame to a YOLO's input, and from its head to detections drawn on the frame.
 
 A head is [B, 4 + C, N]: for each of N anchors, a centre and a size in the pixels of the network's
 square input, then C class scores. Give your own model's with --head and --image. Without them,
@@ -18,13 +18,20 @@ from skimage import data
 import cuvision
 
 STRIDES = (8, 16, 32)
+COINS_WIDTH = 384  # of the photograph in which `match_discs` knows the coins' sizes
 COLOURS = ("#ffd21f", "#35d0ff", "#ff6b6b", "#7dff8a", "#e39bff")
 
 
-def letterbox(size: tuple[int, int], side: int) -> tuple[float, np.ndarray]:
-    """The scale, and the (x, y) margin, that centre a (height, width) image in a square."""
-    scale = side / max(size)
-    return scale, (side - scale * np.float32(size[::-1])) / 2
+def preprocess(frames: Any, side: int) -> Any:
+    """uint8 [B, H, W, 3] frames as a network's letterboxed [B, 3, side, side] input.
+
+    For OpenCV's BGR, pass ``frames[..., ::-1]``: it is read in place.
+    """
+    matrix = cuvision.letterbox_matrix(frames.shape[1:3], side)
+    return cuvision.warp(
+        frames, matrix, side, fill=114, scale=1 / 255,
+        layout="NHWC", out_layout="NCHW", dtype=np.float16,
+    )  # fmt: skip
 
 
 def detect(head: Any, size: tuple[int, int], side: int, **settings: Any) -> cuvision.Detections:
@@ -36,19 +43,19 @@ def detect(head: Any, size: tuple[int, int], side: int, **settings: Any) -> cuvi
     found = cuvision.multiclass_nms(
         rows[..., :4], rows[..., 4:], multi_label=False, fmt="cxcywh", **settings
     )
-    scale, margin = letterbox(size, side)
     boxes = cuvision.box_convert(found.boxes.astype(np.float32), "cxcywh", "xyxy")
-    boxes[..., 0::2] -= margin[0]
-    boxes[..., 1::2] -= margin[1]
-    return dataclasses.replace(found, boxes=cuvision.clip_boxes_to_image(boxes / scale, size))
+    boxes = cuvision.transform_boxes(boxes, cuvision.letterbox_matrix(size, side), inverse=True)
+    return dataclasses.replace(found, boxes=cuvision.clip_boxes_to_image(boxes, size))
 
 
-def stand_in_head(photo: np.ndarray, side: int) -> np.ndarray:
+def stand_in_network(batch: Any) -> np.ndarray:
     """Each anchor reports the disc that matches best among those centred in its cell."""
-    corners, scores = match_discs(photo.astype(np.float32) / 255)
+    side = batch.shape[-1]
+    scale = side / COINS_WIDTH
+    grey = (batch if isinstance(batch, np.ndarray) else batch.get())[0, 0].astype(np.float32)
+    corners, scores = match_discs(grey, scale)
     order = scores.argsort()
-    scale, margin = letterbox(photo.shape, side)
-    boxes = cuvision.box_convert(corners[order] * scale + np.tile(margin, 2), "xyxy", "cxcywh")
+    boxes = cuvision.box_convert(corners[order], "xyxy", "cxcywh")
     is_large = boxes[:, 2] > 45 * scale
     rows = np.column_stack([boxes, scores[order] * ~is_large, scores[order] * is_large])
     levels = []
@@ -84,15 +91,15 @@ def main() -> None:
     options = parser.parse_args()
     if bool(options.head) != bool(options.image):
         parser.error("--head and --image go together")
+    xp, backend = choose_backend()
+    print(f"Backend: {backend}")
     if options.head:
         image, head, names = Image.open(options.image), np.load(options.head), options.names
         if head.ndim != 3 or len(head) != 1 or head.shape[1] < 5:
             parser.error(f"--head must be [1, 4 + C, N], got {head.shape}")
     else:
-        image, names = Image.fromarray(data.coins()), ["small", "large"]
-        head = stand_in_head(data.coins(), options.side)
-    xp, backend = choose_backend()
-    print(f"Backend: {backend}")
+        image, names = Image.fromarray(data.coins()).convert("RGB"), ["small", "large"]
+        head = stand_in_network(preprocess(xp.asarray(np.asarray(image)[None]), options.side))
 
     (found,) = detect(
         xp.asarray(head),

@@ -1,4 +1,6 @@
-"""The examples find the photograph's 24 coins, and the same ones on both backends."""
+"""The examples find what they look for, and the same on both backends."""
+
+import re
 
 import numpy as np
 import pytest
@@ -49,3 +51,18 @@ def test_a_users_head_lands_in_the_original_images_pixels(tmp_path):
     is_drawn = picture.any(axis=2)
     assert np.flatnonzero(is_drawn[400]).tolist() == [400, 401, 799, 800]
     assert np.flatnonzero(is_drawn[:, 700]).tolist() == [300, 301, 499, 500]
+
+
+def test_registration_finds_the_true_disparity(backend, tmp_path):
+    given = "--width", 80, "--steps", 25
+    printed, picture = run_example(
+        "register", tmp_path / "out.png", *given, hide_cupy=not backend.is_gpu
+    )
+    assert f"Backend: {'CuPy' if backend.is_gpu else 'NumPy'}" in printed
+    assert "100%" in printed
+    before, after = map(
+        float, re.search(r"([\d.]+) px before, ([\d.]+) px after", printed).groups()
+    )
+    assert after < 0.5 < 3 < before
+    fringes = [np.abs(half[..., 0] - half[..., 1]).mean() for half in np.hsplit(picture, 2)]
+    assert fringes[1] < fringes[0] / 2

@@ -51,7 +51,7 @@ def test_docstring_examples(name):
     assert (failed, attempted > 0) == (0, True)
 
 
-@pytest.mark.parametrize("guide", ["conventions.md", "regions.md"])
+@pytest.mark.parametrize("guide", ["conventions.md", "coordinates.md", "regions.md"])
 def test_the_guides_examples(guide):
     failed, attempted = doctest.testfile(str(ROOT / "docs" / guide), False, encoding="utf-8")
     assert (failed, attempted > 0) == (0, True)
