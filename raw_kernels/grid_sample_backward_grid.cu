@@ -1,18 +1,18 @@
 // The gradient of grid_sample's grid. The options are those of grid_sample.cu.
 #include "resampling.cuh"
 
-// A thread owns one location of the grid blockIdx.z, and sums over the `served` images of that grid.
+// A thread owns one location of the part blockIdx.z, which sums every `parts`-th of the images.
 // blockDim.x threads share the location's packs of channels.
 extern "C" __global__ void __launch_bounds__(256, 1)
 grid_gradient(const data_t* __restrict__ input, Batch batch, Axes axes, Tones tones, const real* __restrict__ table,
-              const void* __restrict__ grads, Result from, Locations locations, int first_grid, int served,
-              const void* __restrict__ points, Grid grid, real* __restrict__ gradient) {
+              const void* __restrict__ grads, Result from, Locations locations, int first_part, int parts,
+              int images, const void* __restrict__ points, Grid grid, real* __restrict__ gradient) {
   const Place place(at_most(own_location(), locations.count - 1), locations);
-  const index_t own = first_grid + index_t(blockIdx.z);
+  const index_t own = first_part + index_t(blockIdx.z);
   Stencil<TAPS, DIMS> taps(read_point<DIMS>(points, grid, place.offset_in(grid, own)), axes);
   Point total = {};
 #pragma unroll 1
-  for (index_t image = own; image < own + served; ++image)
+  for (index_t image = own; image < images; image += parts)
 #pragma unroll 1
     for (index_t channel = index_t(threadIdx.x) * PACK; channel < batch.channels; channel += index_t(blockDim.x) * PACK) {
       const int remaining = batch.channels - int(channel);
@@ -39,8 +39,11 @@ grid_gradient(const data_t* __restrict__ input, Batch batch, Axes axes, Tones to
     }
   total = {sum_over_lanes(total.x), sum_over_lanes(total.y), DIMS == 3 ? sum_over_lanes(total.z) : 0};
   if (threadIdx.x || own_location() >= locations.count) return;
-  gradient += (own * locations.count + own_location()) * DIMS;
-  gradient[0] = total.x * taps.columns.rate;
-  gradient[1] = total.y * taps.rows.rate;
-  if (DIMS == 3) gradient[2] = total.z * taps.layers.rate;
+  gradient += (int64(own) * locations.count + own_location()) * DIMS;
+  // A slope that is 0 by the geometry stays 0, even under a NaN fill.
+  const real gate = taps.columns.gate * taps.rows.gate * taps.layers.gate;
+  const auto scaled = [&](real sum, real rate) { return rate * gate == 0 ? 0 : sum * (rate * gate); };
+  gradient[0] = scaled(total.x, taps.columns.rate);
+  gradient[1] = scaled(total.y, taps.rows.rate);
+  if (DIMS == 3) gradient[2] = scaled(total.z, taps.layers.rate);
 }

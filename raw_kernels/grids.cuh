@@ -41,10 +41,10 @@ template <int DIMENSIONS> INLINE Point read_point(const void* __restrict__ point
                             [&](const auto* values) { return read_point<DIMENSIONS>(values + at, grid); });
 }
 
-// In these kernels blockDim.x adjacent threads, a power of two up to 32, share a location.
+// In these kernels blockDim.x adjacent threads, a power of two, share a location.
 INLINE index_t own_location() { return index_t(blockIdx.x) * index_t(blockDim.y) + index_t(threadIdx.y); }
 
-// The sum over those threads. All of a block's threads must call it.
+// The sum over those threads, if they are at most 32. All of a block's threads must call it.
 INLINE real sum_over_lanes(real value) {
   for (int flip = blockDim.x / 2; flip; flip /= 2) value += swapped_in_32(value, flip);
   return value;

@@ -17,38 +17,51 @@ struct Preparation {
   int matrices, rows, inverts;
 };
 
+// A determinant that is no more than this share of its terms may be rounding alone.
+constexpr double ROUNDING = 0x1p-50;
+
+INLINE double scale_of(const double (&m)[3][3]) { return fmax(fmax(fabs(m[2][0]), fabs(m[2][1])), fabs(m[2][2])); }
+
+// To within a positive factor.
+INLINE void invert(double (&m)[3][3]) {
+  const double scale = scale_of(m);
+  double given[3][3], determinant = 0, size = 0;
+#pragma unroll
+  for (int at = 0; at < 9; ++at) given[at / 3][at % 3] = m[at / 3][at % 3] / scale;
+#pragma unroll
+  for (int at = 0; at < 9; ++at) {
+    const int row = at / 3, column = at % 3;
+    const int top = (column + 1) % 3, bottom = (column + 2) % 3, left = (row + 1) % 3, right = (row + 2) % 3;
+    const double plus = given[top][left] * given[bottom][right], minus = given[top][right] * given[bottom][left];
+    m[row][column] = plus - minus;
+    if (column == 0) determinant += given[0][row] * (plus - minus), size += fabs(given[0][row]) * (fabs(plus) + fabs(minus));
+  }
+  const double sign = !(fabs(determinant) > ROUNDING * size) ? not_a_number() : determinant > 0 ? 1 : -1;
+#pragma unroll
+  for (int at = 0; at < 9; ++at) m[at / 3][at % 3] *= sign;
+}
+
 // A thread owns one matrix.
 extern "C" __global__ void __launch_bounds__(THREADS)
 prepare_matrices(const matrix_t* __restrict__ matrices, Preparation job, real* __restrict__ out) {
   const int64 number = int64(blockIdx.x) * THREADS + threadIdx.x;
   if (number >= job.matrices) return;
-  double given[3][3] = {{}, {}, {0, 0, 1}}, m[3][3];
+  double m[3][3] = {{}, {}, {0, 0, 1}};
 #pragma unroll
   for (int row = 0; row < 3; ++row)
 #pragma unroll
     for (int column = 0; column < 3; ++column)
       if (row < job.rows)
-        given[row][column] =
-            widen(matrices[number * job.matrix_step + row * job.row_step + column * job.column_step]);
+        m[row][column] = widen(matrices[number * job.matrix_step + row * job.row_step + column * job.column_step]);
 
-#pragma unroll
-  for (int row = 0; row < 3; ++row)
-#pragma unroll
-    for (int column = 0; column < 3; ++column) {
-      const int top = (column + 1) % 3, bottom = (column + 2) % 3, left = (row + 1) % 3, right = (row + 2) % 3;
-      const double cofactor = given[top][left] * given[bottom][right] - given[top][right] * given[bottom][left];
-      m[row][column] = job.inverts ? cofactor : given[row][column];
-    }
-  const double determinant = given[0][0] * m[0][0] + given[0][1] * m[1][0] + given[0][2] * m[2][0];
-  const double sign = !job.inverts || determinant > 0 ? 1 : determinant < 0 ? -1 : not_a_number();
-
+  if (job.inverts) invert(m);
   if (job.shift != 0) {
 #pragma unroll
     for (int row = 0; row < 3; ++row) m[row][2] -= job.shift * (m[row][0] + m[row][1]);
 #pragma unroll
     for (int at = 0; at < 6; ++at) m[at / 3][at % 3] += job.shift * m[2][at % 3];
   }
-  const double divisor = fmax(fmax(fabs(m[2][0]), fabs(m[2][1])), fabs(m[2][2])) * sign;
+  const double scale = scale_of(m);
 #pragma unroll
-  for (int at = 0; at < 9; ++at) out[9 * number + at] = real(m[at / 3][at % 3] / divisor);
+  for (int at = 0; at < 9; ++at) out[9 * number + at] = real(m[at / 3][at % 3] / scale);
 }

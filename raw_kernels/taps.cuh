@@ -10,6 +10,7 @@ template <int COUNT> struct Taps {
   real slope[COUNT];  // the weight's derivative by position
   int inside[COUNT];
   real rate;  // the position's derivative by the coordinate
+  real gate;  // on every axis's derivative: NaN for NaN, 0 far in the fill, and otherwise 1
 
   // Brings the next tap to the front. A loop that indexed the arrays would move them to memory.
   INLINE void rotate() {
@@ -70,6 +71,9 @@ template <int COUNT, int AXIS> INLINE Taps<COUNT> place_taps(real coordinate, co
   const real lowest = may_leave ? -3 : 0, highest = real(may_leave ? 2 * size + 2 : reflects_taps ? period : size - 1);
   if (!reflects_taps && !(position > lowest && position < highest)) taps.rate = 0;
   const bool is_nan = position != position;
+  constexpr int REACH = COUNT / 2;
+  const bool is_beyond = padding == ZEROS && (position < -REACH || position > real(size - 1 + REACH));
+  taps.gate = is_nan ? real(not_a_number()) : is_beyond ? 0 : 1;
   position = fmin(fmax(position, lowest), highest);
   const real whole = COUNT == NEAREST ? rint(position) : floor(position);
   if (!reflects_taps) fraction = is_nan ? real(not_a_number()) : position - whole;
@@ -102,7 +106,6 @@ template <int COUNT, int AXIS> INLINE Taps<COUNT> place_taps(real coordinate, co
       taps.slope[tap] = (3 * (A + 2) * distance - 2 * (A + 3)) * distance * sign;
     }
   }
-  if (is_nan) taps.rate = not_a_number();
   return taps;
 }
 
@@ -115,7 +118,7 @@ template <int COUNT, int DIMENSIONS> struct Stencil {
   static constexpr int COLUMNS_IN_FLIGHT = COUNT == BICUBIC ? 1 : COUNT;
 
   Taps<COUNT> columns, rows;
-  Taps<LAYERS> layers = {{0}, {1}, {0}, {1}, 0};
+  Taps<LAYERS> layers = {{0}, {1}, {0}, {1}, 0, 1};
 
   INLINE Stencil(Point point, const Axes& axes)
       : columns(place_taps<COUNT, 0>(point.x, axes)), rows(place_taps<COUNT, 1>(point.y, axes)) {

@@ -197,6 +197,18 @@ def test_a_nan_pixel_spoils_only_the_slopes_whose_taps_include_it(backend, layou
     assert 0 < np.isnan(result.grid).mean() < 0.3
 
 
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+@pytest.mark.parametrize(("layout", "channels"), [("NCHW", 3), ("NHWC", 32)])
+def test_slopes_that_are_zero_by_geometry_stay_zero_beside_nan(backend, mode, layout, channels):
+    input, grid = noise(1, channels, 11, 14), np.full((1, 1, 32, 2), (-2.5, 4.25), np.float32)
+    grid[0, 0, -1] = 5.25, 4.25
+    grads, input = in_layout(noise(1, channels, 1, 32), layout), in_layout(input, layout)
+    call = partial(backend.call, grid_sample_backward, normalized=False, layout=layout)
+    slopes = call(grads, input, grid, mode, fill=NAN).grid
+    assert (slopes != 0).sum() == np.isfinite(slopes[0, 0, -1]).sum() == 2
+    assert not call(grads, input * NAN, grid - 50, mode, "border").grid.any()
+
+
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_deterministic_sums_keep_every_scale_and_every_special_value(backend, dtype):
     terms = [

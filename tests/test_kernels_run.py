@@ -375,6 +375,14 @@ def test_blocks_that_take_all_the_channels(gpu, monkeypatch, layout):
         assert_close(result, reference(images, *arguments).transpose(axes), images.dtype)
 
 
+@pytest.mark.parametrize("threads", [1, 100])
+def test_a_shared_grids_images_are_summed_whole_or_in_parts(gpu, monkeypatch, threads):
+    monkeypatch.setattr("cuvision._gpu.grid_sample_backward_grid._ENOUGH_THREADS", threads)
+    arguments = noise(5, 3, 4, 9) / 8, noise(5, 3, 11, 14), smooth_grid(1, (11, 14), (4, 9))
+    result = gpu.call(cuvision.grid_sample_backward, *arguments, normalized=False, wrt="grid")
+    assert_close(result.grid, grid_gradient(*arguments, normalized=False), np.float32)
+
+
 def test_more_regions_than_one_launch_takes(gpu, monkeypatch):
     monkeypatch.setattr("cuvision._gpu.roi_forward.MOST_BLOCKS_X", 4)
     arguments = noise(2, 3, 13, 17), BOXES, (17, 2), 1, 1

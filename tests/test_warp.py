@@ -80,8 +80,8 @@ def test_matrices_of_any_dtype_sign_and_scale(backend):
     for matrix in (
         np.int8([[-2, 0, 30], [1, 1, 0]]),
         TURN.astype("f2"),
-        TILT * -1e60,
-        TILT * 1e-60,
+        TILT * -1e160,
+        TILT * 1e-160,
     ):
         check(backend, input, matrix)
         check(backend, input, matrix, inverse=True)
@@ -128,7 +128,7 @@ def test_a_singular_or_nan_matrix_gives_nan(backend, place, padding):
     put = backend.put if place == "device" else np.asarray
     input = backend.put(noise(1, 3, 15, 24))
     spoiled = [np.where(np.arange(9).reshape(3, 3) == at, NAN, TILT) for at in range(9)]
-    for matrix in (np.zeros((2, 3)), np.array([[1.0, 2, 3], [2, 4, 5]]), np.ones((3, 3)), *spoiled):
+    for matrix in (np.zeros((2, 3)), np.array([[1.0, 2, 3], [2, 4, 5]]), TILT[[0, 0, 2]], *spoiled):
         assert np.isnan(backend.get(warp(input, put(matrix), (3, 17), padding_mode=padding))).all()
     for matrix in (np.zeros((3, 3)), *spoiled):
         result = warp(input, put(matrix), (3, 17), padding_mode=padding, inverse=True)

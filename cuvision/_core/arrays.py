@@ -154,11 +154,11 @@ def broadcast_to(array: Array, shape: tuple[int, ...]) -> Array:
     return array if array.shape == shape else module_of(array).broadcast_to(array, shape)
 
 
-def backend_for(array: Array, op: str, function: str | None = None) -> Any:
-    """The function that computes `op`, or a named part of it, where `array` lives."""
-    return _load_backend("_cpu" if type(array) is np.ndarray else "_gpu", op, function or op)
+def backend_for(array: Array, op: str) -> Any:
+    """The function that computes `op` where `array` lives."""
+    return _load_backend("_cpu" if type(array) is np.ndarray else "_gpu", op)
 
 
 @functools.cache
-def _load_backend(package: str, op: str, function: str) -> Any:
-    return getattr(importlib.import_module(f"cuvision.{package}.{op}"), function)
+def _load_backend(package: str, op: str) -> Any:
+    return getattr(importlib.import_module(f"cuvision.{package}.{op}"), op)

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator
 
-from cuvision._core.arrays import broadcast_to
+from cuvision._core.arrays import broadcast_to, device_of
 from cuvision._core.dtypes import Array
 
 
@@ -31,6 +31,15 @@ def joined(array: Array, axis: int) -> Array | None:
     if not _merges(array, slice(axis, axis + 2)):
         return None
     return array.reshape(*array.shape[:axis], -1, *array.shape[axis + 2 :])
+
+
+def in_rows(array: Array, axis: int) -> Array:
+    """A volume's array with its layers, at `axis`, laid one below another. This may copy."""
+    if array.ndim == 4:
+        return array
+    shape = array.shape
+    with device_of(array):
+        return array.reshape(*shape[:axis], shape[axis] * shape[axis + 1], *shape[axis + 2 :])
 
 
 def _merges(array: Array, chosen: slice) -> bool:

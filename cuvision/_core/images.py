@@ -70,12 +70,12 @@ def as_planes(images: Array, channels_last: bool) -> Array:
 def with_pixels(images: Array) -> Array:
     """`images`, or if they have no pixels, a single zero each, which samples as the outside does.
 
-    Kernels may therefore always read the first pixel.
+    Kernels may therefore always read pixel (0, 0).
     """
-    batch, channels, *size = images.shape
-    if all(size):
+    batch, channels, height, width = images.shape
+    if height and width:
         return images
-    return full_beside(images, (batch, channels, *[1] * len(size)), images.dtype)
+    return full_beside(images, (batch, channels, 1, 1), images.dtype)
 
 
 def result_shape(

@@ -9,6 +9,8 @@ from cuvision._core.dtypes import Array, DType
 
 # On the horizon, this stands in for a divisor of 0, so that points there are far and not NaN.
 LEAST_DIVISOR = 2.0**-60
+# A determinant that is no more than this share of its terms may be rounding alone.
+_ROUNDING = 2.0**-50
 
 # Entry i of an adjugate is m[a[i]] * m[b[i]] - m[c[i]] * m[d[i]], for these rows a to d.
 _COFACTORS = np.array(
@@ -49,10 +51,7 @@ def joint_batch(op: str, name: str, images: int, matrices: int) -> int:
 
 
 def prepared_on_host(mapping: Mapping, real: DType) -> Array:
-    """[B, 9] matrices, worked out in float64. Where there is no inverse, they are NaN.
-
-    A perspective matrix means the same at any scale, so the largest of its last row is made ±1.
-    """
+    """[B, 9] matrices, worked out in float64. Where there is no inverse, they are NaN."""
     given, inverts, shift = mapping
     square = np.empty((len(given), 3, 3))
     entries = square.reshape(-1, 9)
@@ -60,11 +59,19 @@ def prepared_on_host(mapping: Mapping, real: DType) -> Array:
         square[:, 2] = 0, 0, 1
         square[:, : given.shape[1]] = given
         if inverts:
-            terms = entries[:, _COFACTORS]
-            adjugate = terms[:, 0] * terms[:, 1] - terms[:, 2] * terms[:, 3]
-            determinant = (entries[:, :3] * adjugate[:, ::3]).sum(1, keepdims=True)
-            entries[:] = adjugate * np.sign(determinant)
+            scaled = _scaled(entries)
+            top, factors = scaled[:, :3], scaled[:, _COFACTORS]
+            plus, minus = factors[:, 0] * factors[:, 1], factors[:, 2] * factors[:, 3]
+            determinant = (top * (plus - minus)[:, ::3]).sum(1, keepdims=True)
+            size = (abs(top) * (abs(plus) + abs(minus))[:, ::3]).sum(1, keepdims=True)
+            sign = np.where(abs(determinant) > _ROUNDING * size, np.sign(determinant), np.nan)
+            entries[:] = (plus - minus) * sign
         if shift:
             square[:, :, 2] -= shift * (square[:, :, 0] + square[:, :, 1])
             square[:, :2] += shift * square[:, 2:]
-        return (entries / np.abs(entries[:, 6:]).max(1, keepdims=True)).astype(real)
+        return _scaled(entries).astype(real)
+
+
+def _scaled(entries: Array) -> Array:
+    """A perspective matrix means the same at any scale, so make the largest of its last row ±1."""
+    return entries / abs(entries[:, 6:]).max(1, keepdims=True)

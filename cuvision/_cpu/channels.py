@@ -28,6 +28,7 @@ TILE = 128  # locations whose results are collected before they are written out
 # array, or a lane at a time.
 WHOLE, MASKED, OVERHANGING, STRIDED = range(4)
 
+ALL_SLABS_BYTES = 32 << 20  # for a backward's threads, beyond one copy of the gradient
 _SLAB_BYTES = 1 << 20  # about what a core's own cache holds
 _REGROUP_COST = 0.4  # nanoseconds per element
 

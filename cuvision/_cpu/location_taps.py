@@ -27,6 +27,7 @@ from cuvision._cpu.taps import LOCATIONS, Tables
 
 # What one load takes: a row of one channel's taps, a pixel's channels, or two uint8 pixels'.
 ROWS, PACKED, BYTE_PAIRS = range(3)
+FEW_CHANNELS = GATHERED_FIELDS  # more, if they are adjacent, fill vectors of their own
 
 # Images, and the byte that offsets count from in the first of some channels.
 Planes: TypeAlias = tuple[Array, int]

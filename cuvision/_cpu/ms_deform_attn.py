@@ -10,11 +10,11 @@ import numpy as np
 from cuvision._core.attention import Attention
 from cuvision._core.dtypes import Array, DType, compute_dtype
 from cuvision._cpu.channel_taps import sum_taps
-from cuvision._cpu.channels import vector_form
+from cuvision._cpu.channels import STRIDED, load_channels, vector_form
 from cuvision._cpu.grids import read_grid
 from cuvision._cpu.jit import DenseInput, DenseOutput, Input, Static, inline, kernel
 from cuvision._cpu.memory import load, peek, store, store_first, zero_of
-from cuvision._cpu.simd import cast, floor, fma, maximum, minimum, splat, where
+from cuvision._cpu.simd import Vector, cast, floor, fma, maximum, minimum, splat, where
 from cuvision._cpu.taps import LEAD, LOCATIONS, OUTSIDE, SIZE, STEP, Tables
 from cuvision._cpu.threads import spread
 
@@ -94,6 +94,14 @@ def origin_of(value: Array, batch: int, head: int, channel: int) -> int:
     batch_step, pixel_step, head_step, channel_step = value.strides
     lowest = minimum((value.shape[1] - 1) * pixel_step, 0)
     return int(batch * batch_step + lowest + head * head_step + channel * channel_step)
+
+
+@inline
+def load_grad(grads: Array, at: int, count: int, lanes: int) -> Vector:
+    """`count` channels, along the last axis. Other lanes mean nothing."""
+    if count == lanes and grads.strides[-1] == grads.itemsize:
+        return load(grads, at, lanes)
+    return load_channels(grads, at, (count, grads.strides[-1]), lanes, STRIDED)
 
 
 @kernel

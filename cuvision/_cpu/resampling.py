@@ -25,9 +25,15 @@ from cuvision._cpu.grids import (
     tiles_in,
     write_locations,
 )
-from cuvision._cpu.interleaved import GATHERED_FIELDS
 from cuvision._cpu.jit import DenseInput, Input, Output, Static, inline, kernel
-from cuvision._cpu.location_taps import ROWS, Planes, choose_loads, sum_anywhere, summer_for
+from cuvision._cpu.location_taps import (
+    FEW_CHANNELS,
+    ROWS,
+    Planes,
+    choose_loads,
+    sum_anywhere,
+    summer_for,
+)
 from cuvision._cpu.memory import load, load_first, local_array, peek, prefetch, store, zero_of
 from cuvision._cpu.simd import fma, minimum, splat, where
 from cuvision._cpu.taps import LOCATIONS, Tables, describe_axes, inside_share, lowest_address
@@ -54,7 +60,7 @@ def resample(
             kind, dims, taps, *vector_form(slab),
         )  # fmt: skip
 
-    is_few = channels <= GATHERED_FIELDS
+    is_few = channels <= FEW_CHANNELS
     if is_worth_regrouping(images, reads / math.prod(size)):
         rows = images if dims == 2 else joined(images, 2)
         if rows is not None:

@@ -15,6 +15,7 @@ from cuvision._core.dtypes import INDEX, Array, DType, compute_dtype
 from cuvision._core.images import flat_planes, shape_of
 from cuvision._core.regions import ALIGN, MAX, MEAN, PADDING_IMAGE, ROTATED, Bins, Level, Regions
 from cuvision._cpu.channels import (
+    ALL_SLABS_BYTES,
     TILE,
     WHOLE,
     is_worth_regrouping,
@@ -52,7 +53,6 @@ from cuvision._cpu.threads import share, threads_for
 
 _SLAB_BYTES = 4 << 20  # for each thread
 _MOST_SLAB_BYTES = 1 << 30
-_ALL_SLABS_BYTES = 32 << 20
 
 # A slab, [pixel, lane]; the first row that it holds and the end; the image's height and width.
 Band: TypeAlias = tuple[Array, int, int, int, int]
@@ -86,7 +86,7 @@ def roi_backward(
     threads = threads_for(reads * (0.2 * channels + 2))
 
     lanes, form = lanes_for(channels), WHOLE
-    slab_bytes = min(_SLAB_BYTES, _ALL_SLABS_BYTES // threads)
+    slab_bytes = min(_SLAB_BYTES, ALL_SLABS_BYTES // threads)
     regroups = bins.method == MAX and height * width * lanes * real.itemsize <= slab_bytes
     regroups = regroups and is_worth_regrouping(images, reads / (batch * height * width))
     if bins.method == MAX and not regroups:

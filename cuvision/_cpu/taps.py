@@ -126,7 +126,7 @@ def is_clear(position: Vector, axes: Array, axis: int, taps: int) -> Vector:
 def is_beyond(position: Vector, size: int, taps: int) -> Vector:
     """Where no tap is on a pixel."""
     reach = 2 if taps == BICUBIC else 1
-    return (position < -reach) | (position > size + reach)
+    return (position < -reach) | (position > size - 1 + reach)
 
 
 @inline
@@ -182,8 +182,11 @@ def place_slopes(
     slopes: Array,
     at: tuple[int, int],
     taps: int,
-) -> Vector:
-    """Store the weights' derivatives by position, and return the position's by the coordinate."""
+) -> tuple[Vector, Vector]:
+    """Store the weights' derivatives by position, and return the position's by the coordinate.
+
+    The second result multiplies every axis's: NaN for NaN, 0 far in the fill, and otherwise 1.
+    """
     position = to_pixels(coordinate, size, sampling)
     scale = (size - sampling.align_corners) / 2 if sampling.normalized else 1.0
     rate = splat(cast(scale, coordinate), LOCATIONS)
@@ -193,7 +196,10 @@ def place_slopes(
     _, fraction, is_free = _settle(position, size, sampling, taps)
     for tap in range(taps):
         store(slopes, (at[0], tap, at[1]), _slope(fraction, tap, taps))
-    return where(is_free, rate, 0)
+    gate = fraction * 0 + 1
+    if sampling.padding == ZEROS:
+        gate = where(is_beyond(position, size, taps), 0, gate)
+    return where(is_free, rate, 0), gate
 
 
 @inline
@@ -229,7 +235,7 @@ def _weight(fraction: Vector, tap: int, taps: int) -> Vector:
 def _slope(fraction: Vector, tap: int, taps: int) -> Vector:
     """The derivative of `_weight`."""
     if taps == BILINEAR:
-        return fraction * 0 + (1 if tap else -1)
+        return splat(cast(1 if tap else -1, fraction), LOCATIONS)
     distance, sign = (fraction, 1) if tap < 2 else (1 - fraction, -1)
     if tap == 0 or tap == 3:
         return (1 - distance) * (1 - 3 * distance) * (sign * _CUBIC_A)

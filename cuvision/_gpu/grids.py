@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from cuvision._core.dtypes import Array
-from cuvision._gpu.images import ENOUGH_BLOCKS, Result, storage_of
+from cuvision._gpu.images import ENOUGH_BLOCKS, Result, lanes_for, storage_of
 from cuvision._gpu.loader import MOST_BLOCKS_YZ, blocks_for, steps_of
 
 _THREADS = 256
@@ -43,14 +43,16 @@ def describe_locations(planes: Array, result: Result, grid: Grid) -> Locations:
 
 
 def launches(
-    batch: int, locations: int, lanes: int, rounds: int = 1
+    batch: int, locations: int, lanes: int, packs: int = 1
 ) -> Iterator[tuple[tuple[int, ...], tuple[int, ...], int]]:
     """The grid, block and first image of each launch, where `lanes` threads share a location.
 
-    Their `rounds` over the channels are split among blocks. Each split places the taps again, so
-    there are no more than it takes to fill the GPU.
+    A kernel that can share out its `packs` of channels in any way gives their number. They then
+    go to threads that have no location, and are split among blocks. Each split places the taps
+    again, so there are no more than it takes to fill the GPU.
     """
-    block = lanes, _THREADS // lanes
+    lanes = max(lanes, lanes_for(packs, max(_THREADS // locations, 1)))
+    block, rounds = (lanes, _THREADS // lanes), blocks_for(packs, lanes)
     tiles = blocks_for(locations, block[1])
     splits = blocks_for(rounds, blocks_for(rounds, blocks_for(ENOUGH_BLOCKS, tiles * batch)))
     for first in range(0, batch, MOST_BLOCKS_YZ):

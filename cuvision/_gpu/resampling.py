@@ -68,6 +68,6 @@ def resample(
     """Launch the kernel ``op(*input, *output, first_image, *source)``."""
     out, _, locations = output
     launch = load_kernel(op, op, **access.options, **options)
-    rounds = blocks_for(out.shape[1], access.pack * access.lanes)
-    for blocks, threads, first in launches(len(out), locations.count, access.lanes, rounds):
+    packs = blocks_for(out.shape[1], access.pack)
+    for blocks, threads, first in launches(len(out), locations.count, access.lanes, packs):
         launch(blocks, threads, *input, *output, first, *source)

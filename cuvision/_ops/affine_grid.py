@@ -1,17 +1,16 @@
 """Grids for `grid_sample`, from affine matrices."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 from cuvision._core.arrays import (
     backend_for,
     converted,
-    device_of,
     full_beside,
     new_result,
     take_arrays,
 )
+from cuvision._core.batches import in_rows
 from cuvision._core.checks import check_flag, check_integer
 from cuvision._core.dtypes import Array, compute_dtype
 from cuvision._core.gradients import check_grad_output, gradient_dtype
@@ -49,7 +48,7 @@ def affine_grid(theta: Array, size: Sequence[int], align_corners: bool | None = 
     shape, real = _grid_shape(op, theta, size), compute_dtype(theta.dtype)
     grid = new_result(theta, shape, real)
     if grid.size:
-        backend_for(theta, op)(converted(theta, real), shape[1:-1], aligns, _in_rows(grid))
+        backend_for(theta, op)(converted(theta, real), shape[1:-1], aligns, in_rows(grid, 1))
     return to_framework(grid, like)
 
 
@@ -91,7 +90,7 @@ def affine_grid_backward(
     shape, real = _grid_shape(op, theta, size), compute_dtype(theta.dtype)
     grads = check_grad_output(op, grads, shape, real)
     if grads.size:
-        gradient = backend_for(grads, op)(_in_rows(grads), shape[1:-1], aligns)
+        gradient = backend_for(grads, op)(in_rows(grads, 1), shape[1:-1], aligns)
     else:
         gradient = full_beside(grads, theta.shape, real)
     return to_framework(converted(gradient, gradient_dtype(theta.dtype, real)), grad_output)
@@ -113,9 +112,3 @@ def _grid_shape(op: str, theta: Array, size: Any) -> tuple[int, ...]:
         f"{op}: size must be ({batch}, C, {'D, ' * (dims == 3)}H, W) for theta of shape "
         f"{theta.shape}, got {size!r}"
     )
-
-
-def _in_rows(grid: Array) -> Array:
-    """A volume's layers lie one below another for the backends."""
-    with device_of(grid):
-        return grid.reshape(len(grid), math.prod(grid.shape[1:-2]), *grid.shape[-2:])

@@ -1,17 +1,16 @@
 """Sampling images and volumes at the coordinates in a grid."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 from cuvision._core.arrays import (
     backend_for,
     converted,
-    device_of,
     full_beside,
     readable_beside,
     take_arrays,
 )
+from cuvision._core.batches import in_rows
 from cuvision._core.checks import check_flag
 from cuvision._core.dtypes import UINT8, Array, compute_dtype
 from cuvision._core.gradients import (
@@ -99,7 +98,7 @@ def grid_sample(
     tones = take_tones(op, images, sampling, fill)
     others = {"grid": grid, "fill": tones.fill}
     result, planes = take_result(op, images, shape, layout, out_layout, dtype, out, others)
-    resample(op, images, _in_rows(readable_beside(grid, images), 1), sampling, tones, planes)
+    resample(op, images, in_rows(readable_beside(grid, images), 1), sampling, tones, planes)
     return to_framework(result, input) if out is None else out
 
 
@@ -139,9 +138,10 @@ def grid_sample_backward(
 
     Notes
     -----
-    The grid's gradient is 0 for "nearest", and along an axis where padding has clamped the
-    coordinate. At a pixel's centre, "bilinear" gives the slope towards the next pixel. A location
-    whose coordinates give NaN adds nothing to the input's gradient, and gets NaN itself.
+    The grid's gradient is 0 for "nearest", out in the fill, and along an axis where padding has
+    clamped the coordinate. At a pixel's centre, "bilinear" gives the slope towards the next pixel.
+    A location whose coordinates give NaN adds nothing to the input's gradient, and but for
+    "nearest" gets NaN itself.
 
     Examples
     --------
@@ -168,14 +168,14 @@ def grid_sample_backward(
     tones = take_tones(op, images, sampling, fill)
     shape = result_shape(len(images), images.shape[1], shape[1:], channels_last)
     grads = check_grad_output(op, grads, shape, images.dtype)
-    planes = _in_rows(as_planes(grads, channels_last), 2)
-    points = _in_rows(readable_beside(grid, images), 1)
+    planes = in_rows(as_planes(grads, channels_last), 2)
+    points = in_rows(readable_beside(grid, images), 1)
     has_work = planes.size and images.size
 
     of_input = of_grid = None
     if wants_input:
         if has_work:
-            run = backend_for(images, op, "input_gradient")
+            run = backend_for(images, "grid_sample_backward_input")
             of_input = run(planes, images, points, sampling, channels_last, deterministic)
         else:
             of_input = full_beside(images, shape_of(images, channels_last), images.dtype)
@@ -183,7 +183,7 @@ def grid_sample_backward(
     if wants_grid:
         dtype = gradient_dtype(grid.dtype, compute_dtype(images.dtype))
         if has_work and sampling.taps != NEAREST:
-            run = backend_for(images, op, "grid_gradient")
+            run = backend_for(images, "grid_sample_backward_grid")
             of_grid = run(planes, images, points, sampling, tones)
             of_grid = converted(of_grid.reshape(grid.shape), dtype)
         else:
@@ -219,12 +219,3 @@ def _grid_remedy(shape: tuple[int, ...], batch: int, dims: int) -> str:
     if len(shape) == dims + 2 and shape[1] == dims != shape[-1]:
         return f"; put the coordinates last with grid.transpose{(0, *range(2, dims + 2), 1)}"
     return ""
-
-
-def _in_rows(array: Array, axis: int) -> Array:
-    """A volume's array with its layers, at `axis`, laid one below another. This may copy."""
-    if array.ndim == 4:
-        return array
-    shape = array.shape
-    with device_of(array):
-        return array.reshape(*shape[:axis], math.prod(shape[axis : axis + 2]), *shape[axis + 2 :])

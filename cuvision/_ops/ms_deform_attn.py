@@ -143,9 +143,11 @@ def ms_deform_attn_backward(
     if value.size and weights.size:
         grads = grads.reshape(*shape[:2], *value.shape[2:])
         if wanted[0]:
-            computed[0] = backend_for(value, op, "value_gradient")(grads, attention, deterministic)
+            computed[0] = backend_for(value, "ms_deform_attn_backward_value")(
+                grads, attention, deterministic
+            )
         if any(wanted[1:]):
-            computed[1:] = backend_for(value, op, "sample_gradients")(grads, attention)
+            computed[1:] = backend_for(value, "ms_deform_attn_backward_samples")(grads, attention)
 
     def finished(gradient: Array | None, argument: Array) -> Array:
         dtype = gradient_dtype(argument.dtype, compute_dtype(value.dtype))

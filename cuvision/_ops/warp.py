@@ -59,9 +59,9 @@ def warp(
 
     Notes
     -----
-    The matrix is inverted in float64. One that holds NaN, or has no inverse, gives NaN (0 in
-    uint8). As in OpenCV, both sides of a perspective's horizon are sampled, and nothing is
-    smoothed before an image is shrunk. On a GPU the call never syncs with the host.
+    The matrix is inverted in float64. One that holds NaN, or has no inverse when one is needed,
+    gives NaN (0 in uint8). As in OpenCV, both sides of a perspective's horizon are sampled, and
+    nothing is smoothed before an image is shrunk. On a GPU the call never syncs with the host.
 
     Examples
     --------

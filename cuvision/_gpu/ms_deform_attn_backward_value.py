@@ -1,16 +1,14 @@
-"""Launches ``ms_deform_attn_backward_value.cu`` and ``ms_deform_attn_backward_samples.cu``."""
-
-import cupy
+"""Launches ``ms_deform_attn_backward_value.cu``."""
 
 from cuvision._core.attention import Attention
 from cuvision._core.dtypes import Array, compute_dtype
-from cuvision._gpu.attention import Heads, describe_heads, launch_on_heads, plan_value_access
+from cuvision._gpu.attention import Heads, describe_heads, launch_on_heads
 from cuvision._gpu.images import image_options, lanes_for
 from cuvision._gpu.loader import load_kernel, steps_of, type_name
 from cuvision._gpu.sums import Summing, summed
 
 
-def value_gradient(grads: Array, attention: Attention, deterministic: bool) -> Array:
+def ms_deform_attn_backward_value(grads: Array, attention: Attention, deterministic: bool) -> Array:
     """From [B, Q, heads, D] `grads`."""
     value, _, locations, weights = attention
 
@@ -28,19 +26,3 @@ def value_gradient(grads: Array, attention: Attention, deterministic: bool) -> A
     terms = weights.shape[1] * attention.points  # a sample has one tap on a pixel, at most
     with grads.device:
         return summed(add, value.shape, value.dtype, terms, deterministic)
-
-
-def sample_gradients(grads: Array, attention: Attention) -> tuple[Array, Array]:
-    """Those of the locations and of the weights, in the compute type."""
-    value, _, locations, weights = attention
-    real, access = compute_dtype(value.dtype), plan_value_access(attention, grads)
-    with grads.device:
-        gradients = cupy.empty(locations.shape, real), cupy.empty(weights.shape, real)
-        launch = load_kernel(
-            "ms_deform_attn_backward_samples", "sample_gradients", **access.options
-        )
-        launch_on_heads(
-            launch, attention, access.lanes,
-            value, describe_heads(value), grads, describe_heads(grads), *gradients,
-        )  # fmt: skip
-    return gradients
