@@ -107,3 +107,22 @@ def measure(source, options, architecture):
         )
         for kernel in msgpack.unpackb(note["n_descdata"])["amdhsa.kernels"]
     }
+
+
+def measure_variants(source, kernels, variants, architecture):
+    """`measure` for each of several variants.
+
+    hipRTC takes far longer to start than to compile a kernel, so it gets them as one program, each
+    in a namespace of its own.
+    """
+    if architecture.startswith("sm_") or len(variants) == 1:
+        return [measure(source, options, architecture) for options in variants]
+    lines = []
+    for number, options in enumerate(variants):
+        macros = options | {kernel: f"{kernel}_{number}" for kernel in kernels}
+        lines += [f"#define {name} {value}" for name, value in macros.items()]
+        lines += [f"namespace variant_{number} {{", source, "}"]
+        lines += [f"#undef {name}" for name in macros]
+    usages = measure("\n".join(lines), {}, architecture)
+    assert len(usages) == len(kernels) * len(variants)
+    return [{kernel: usages[f"{kernel}_{n}"] for kernel in kernels} for n in range(len(variants))]

@@ -6,6 +6,8 @@ import pytest
 
 # Set before numba loads: kernels then check each access, so an overrun fails whatever it reads.
 os.environ.setdefault("NUMBA_BOUNDSCHECK", "1")
+# Compiling is most of the tests' time, and this takes a quarter off it.
+os.environ.setdefault("NUMBA_OPT", "1")
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 pytest.register_assert_rewrite("tests.support")
 

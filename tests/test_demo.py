@@ -18,7 +18,8 @@ def run_example(name, output, *arguments, hide_cupy=True):
         sys.argv = {[name, "--output", *map(str, (output, *arguments))]!r}
         runpy.run_path("examples/{name}.py", run_name="__main__")
     """
-    return run_python(code), np.asarray(Image.open(output)).astype(int)
+    as_shipped = {"NUMBA_BOUNDSCHECK": "0", "NUMBA_OPT": "3"}
+    return run_python(code, **as_shipped), np.asarray(Image.open(output)).astype(int)
 
 
 @pytest.fixture(scope="module", params=["coins", "yolo", "two_stage"])

@@ -13,27 +13,19 @@ MAIN_ARCHITECTURES = ("sm_90", "gfx942")
 ARCHITECTURES = (*MAIN_ARCHITECTURES, "sm_75", "sm_80", "sm_100", "sm_120", "gfx90a", "gfx1100")
 
 
-def pytest_generate_tests(metafunc):
-    if "options" not in metafunc.fixturenames:
-        return
-    cases = []
-    for source, variants in VARIANTS.items():
-        for architecture in ARCHITECTURES:
-            chosen = covering_set(source) if architecture in MAIN_ARCHITECTURES else variants[:1]
-            cases += [
-                pytest.param(
-                    source, options, architecture, id=f"{source}-{label(options)}-{architecture}"
-                )
-                for options in (variants if metafunc.config.getoption("all_variants") else chosen)
-            ]
-    metafunc.parametrize(("source", "options", "architecture"), cases)
+def installed(measure, *arguments):
+    try:
+        return measure(*arguments)
+    except compilers.NotInstalled as reason:
+        skip_unless_ci(str(reason))
 
 
 def measure(code, options, architecture):
-    try:
-        return compilers.measure(code, options, architecture)
-    except compilers.NotInstalled as reason:
-        skip_unless_ci(str(reason))
+    return installed(compilers.measure, code, options, architecture)
+
+
+def kernels_in(code):
+    return re.findall(r'extern "C" __global__ void __launch_bounds__\(.*?\)\s+(\w+)\(', code)
 
 
 def may_park_scalars(source, options):
@@ -45,14 +37,29 @@ def may_park_scalars(source, options):
     )
 
 
-def test_compiles_with_launch_bounds_and_no_spills(source, options, architecture):
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("source", VARIANTS)
+def test_compiles_with_launch_bounds_and_no_spills(request, source, architecture):
+    variants = VARIANTS[source]
+    if not request.config.getoption("all_variants"):
+        variants = covering_set(source) if architecture in MAIN_ARCHITECTURES else variants[:1]
     code = read_source(source)
-    usages = measure(code, options, architecture)
-    bounded = re.findall(r'extern "C" __global__ void __launch_bounds__\(.*?\)\s+(\w+)\(', code)
-    assert bounded
-    assert {name: usage.spilled for name, usage in usages.items()} == dict.fromkeys(bounded, 0)
-    if not may_park_scalars(source, options):
-        assert {name: usage.parked for name, usage in usages.items()} == dict.fromkeys(bounded, 0)
+    bounded, faults = kernels_in(code), []
+    measured = installed(compilers.measure_variants, code, bounded, variants, architecture)
+    for options, usages in zip(variants, measured, strict=True):
+        assert set(usages) == set(bounded) != set()
+        faults += [
+            (kernel, label(options), usage)
+            for kernel, usage in usages.items()
+            if usage.spilled or (usage.parked and not may_park_scalars(source, options))
+        ]
+    assert faults == []
+
+
+def test_variants_compiled_together_need_what_they_do_alone():
+    code, variants = read_source("roi_forward"), covering_set("roi_forward")[:3]
+    together = installed(compilers.measure_variants, code, kernels_in(code), variants, "gfx942")
+    assert together == [measure(code, options, "gfx942") for options in variants]
 
 
 def test_every_source_has_its_variants_listed():

@@ -90,7 +90,9 @@ def grid_sample_backward_case(wrt, options):
     return (
         lambda *given: getattr(cuvision.grid_sample_backward(*given, **settings), wrt),
         arguments,
-        (input_gradient if wrt == "input" else grid_gradient)(*arguments, normalized=False),
+        (input_gradient if wrt == "input" else partial(grid_gradient, step=1 / 16))(
+            *arguments, normalized=False
+        ),
     )
 
 

@@ -1,5 +1,6 @@
 """Affine and perspective matrices. ``raw_kernels/prepare_matrices.cu`` does the same on a GPU."""
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,6 +54,17 @@ def joint_batch(op: str, name: str, images: int, matrices: int) -> int:
 def prepared_on_host(mapping: Mapping, real: DType) -> Array:
     """[B, 9] matrices, worked out in float64. Where there is no inverse, they are NaN."""
     given, inverts, shift = mapping
+    if len(given) == 1:
+        return _prepared_alone(tuple(given.ravel().tolist()), inverts, shift, real)
+    return _prepared(given, inverts, shift, real)
+
+
+@functools.lru_cache(maxsize=64)  # a stream of frames repeats its matrix
+def _prepared_alone(entries: tuple[float, ...], inverts: bool, shift: float, real: DType) -> Array:
+    return _prepared(np.reshape(entries, (1, -1, 3)), inverts, shift, real)
+
+
+def _prepared(given: Array, inverts: bool, shift: float, real: DType) -> Array:
     square = np.empty((len(given), 3, 3))
     entries = square.reshape(-1, 9)
     with np.errstate(all="ignore"):

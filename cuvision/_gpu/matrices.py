@@ -1,6 +1,5 @@
 """The launch side of ``matrices.cuh``, and of ``prepare_matrices.cu``."""
 
-import functools
 from typing import NamedTuple
 
 import cupy
@@ -35,9 +34,10 @@ def describe_matrices(mapping: Mapping, real: DType) -> tuple[Array | None, Matr
     given, inverts, shift = mapping
     in_table = Matrices((0,) * 9, 9 if len(given) > 1 else 0)
     if type(given) is np.ndarray:
-        if len(given) == 1:
-            return None, _by_value(tuple(given.ravel().tolist()), inverts, shift, real)
-        return cupy.asarray(prepared_on_host(mapping, real)), in_table
+        table = prepared_on_host(mapping, real)
+        if len(table) == 1:
+            return None, Matrices(tuple(table[0].tolist()), 0)
+        return cupy.asarray(table), in_table
     given = converted(given, exact_float_dtype(given.dtype))
     table = cupy.empty((len(given), 9), real)
     job = Preparation._make((*steps_of(given), shift, *given.shape[:2], inverts))
@@ -46,9 +46,3 @@ def describe_matrices(mapping: Mapping, real: DType) -> tuple[Array | None, Matr
     )
     launch((blocks_for(len(given), _THREADS),), (_THREADS,), given, job, table)
     return table, in_table
-
-
-@functools.lru_cache(maxsize=64)  # a stream of frames repeats its matrix
-def _by_value(entries: tuple[float, ...], inverts: bool, shift: float, real: DType) -> Matrices:
-    mapping = Mapping(np.reshape(entries, (1, -1, 3)), inverts, shift)
-    return Matrices(tuple(prepared_on_host(mapping, real)[0].tolist()), 0)

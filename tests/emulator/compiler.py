@@ -87,40 +87,44 @@ def compile_module(source, options=(), **_settings):
     """Stands in for ``cupy.cuda.compiler._compile_module_with_cache``."""
     if any(option.startswith("--fmad") for option in options):
         raise ValueError("hipRTC has no --fmad option")
-    flags = _FLAGS + [option for option in options if option.startswith(("-D", "-I"))]
     # CuPy's own kernels count on wrapping integers and on warps that move in step.
     is_cupys = "cupy/carray.cuh" in source
-    flags += ["-fwrapv", "-fpermissive"] if is_cupys else _CHECKS
+    flags = (*_FLAGS, *(["-fwrapv", "-fpermissive"] if is_cupys else _CHECKS))
+    own = [option for option in options if option.startswith(("-D", "-I"))]
     source += "".join(
         f"\nEMULATOR_EXPORT({name}, {bounds})" for bounds, name in _KERNEL.findall(source)
     )
-    digest = hashlib.sha256(repr((source, flags, _headers_digest())).encode()).hexdigest()
-    library = FOLDER / "kernels" / f"{digest[:32]}.so"
+    library = FOLDER / "kernels" / f"{_digest(source, flags, own)}.so"
     if not library.exists():
-        _compile(source, flags, library)
+        header = [f"-I{_precompiled_header(flags).parent}", f"-I{INCLUDE}", "-include", "device.h"]
+        _compile(
+            [*flags, *own, *header, "-x", "c++", "-", "-x", "none", *_LIBRARIES], library, source
+        )
     module = cupy.cuda.function.Module() if is_cupys else CheckedModule()
     module.load(bytes(library))
     return module
 
 
-def _compile(source, flags, library):
-    library.parent.mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=library.parent) as scratch:
-        draft = Path(scratch, "draft.so")
-        command = [os.environ.get("EMULATOR_CXX", "g++"), *flags, f"-I{INCLUDE}"]
-        command += [
-            "-include",
-            "device.h",
-            "-x",
-            "c++",
-            "-",
-            "-x",
-            "none",
-            "-o",
-            draft,
-            *_LIBRARIES,
-        ]
+def _digest(*facts):
+    return hashlib.sha256(repr((facts, _headers_digest())).encode()).hexdigest()[:32]
+
+
+def _precompiled_header(flags):
+    """Parsing the standard headers would be half of a kernel's time."""
+    header = FOLDER / "kernels" / _digest(flags) / "device.h.gch"
+    if not header.exists():
+        _compile([*flags, "-c", "-x", "c++-header", INCLUDE / "device.h"], header)
+    return header
+
+
+def _compile(arguments, target, source=""):
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
+        draft = Path(scratch, target.name)
+        command = [os.environ.get("EMULATOR_CXX", "g++"), *arguments, "-o", draft]
         done = subprocess.run(command, input=source, capture_output=True, text=True)
         if done.returncode:
-            raise cupy.cuda.compiler.CompileException(done.stderr, source, "kernel", flags, "g++")
-        draft.replace(library)
+            raise cupy.cuda.compiler.CompileException(
+                done.stderr, source, "kernel", arguments, "g++"
+            )
+        draft.replace(target)

@@ -92,9 +92,9 @@ def input_gradient(
     return gradient
 
 
-def grid_gradient(grads, input, grid, *arguments, forward=grid_sample, **options):
-    """By differences of `forward` that are exact for cubics. No location may be near a kink."""
-    step, slopes = 2.0**-12, []
+def grid_gradient(grads, input, grid, *arguments, forward=grid_sample, step=2**-12, **options):
+    """By differences of `forward` that are exact for cubics. Kinks must be 2 steps away."""
+    slopes = []
     for shift in np.eye(grid.shape[-1]) * step:
         far_back, back, ahead, far_ahead = (
             forward(input, grid.astype(np.float64) + times * shift, *arguments, **options)
