@@ -1,5 +1,6 @@
 """Call overhead, import, first call, memory and growth, each against its limit."""
 
+import dataclasses
 import functools
 import os
 import statistics
@@ -23,6 +24,8 @@ _MB = 1e6
 _BOXES = "scenes.clustered_boxes(3000, 100), scenes.noise(3000)"
 _ROTATED = "scenes.rotated_boxes(3000, 100), scenes.noise(3000)"
 _REGIONS = "scenes.noise(1, 64, 25, 42), scenes.regions(100, 1), 7, 1 / 32"
+_SAMPLED = "scenes.noise(1, 3, 300, 300), scenes.turned_grid(1, 300, 300)"
+_ATTENDED = "*scenes.attention([(4, 4)], 1, 9)"
 _FIRST_CALLS = {
     "nms": f"{_BOXES}, 0.5",
     "nms, rotated": f"{_ROTATED}, 0.5, fmt='cxcywhr'",
@@ -35,6 +38,11 @@ _FIRST_CALLS = {
     "roi_align_backward": f"scenes.noise(100, 64, 7, 7), {_REGIONS}",
     "roi_align_rotated": "scenes.noise(1, 64, 25, 42), [scenes.rotated_boxes(99, 9)], 7, 1 / 32",
     "grid_sample": "scenes.noise(1, 64, 32, 32), scenes.turned_grid(1, 32, 32), 'bicubic'",
+    "grid_sample, planes": _SAMPLED,
+    "grid_sample_backward": f"scenes.noise(1, 3, 300, 300), {_SAMPLED}",
+    "warp": "scenes.frames(99, 99, 3), [[1, 0, 0], [0, 1, 0]], 64, layout='NHWC'",
+    "ms_deform_attn": _ATTENDED,
+    "ms_deform_attn_backward": f"scenes.noise(1, 9, 256), {_ATTENDED}",
 }
 _TRIVIAL = "import numba\n@numba.njit(cache=True)\ndef first(array):\n    return array[0]\n"
 
@@ -63,6 +71,7 @@ def _overhead(rounds: int) -> None:
             cuvision.multiclass_nms, *scenes.detector_head(1, 10, 3, 1), 0.5, score_threshold=0.25
         ),
         call(cuvision.box_iou, boxes, boxes),
+        call(cuvision.transform_boxes, boxes, np.eye(3)),
         call(cuvision.box_convert, boxes, "xyxy", "cxcywh"),
     ]
     calls = {f"`{op.func.__name__}` on ten boxes": op for op in on_ten_boxes} | {
@@ -72,6 +81,7 @@ def _overhead(rounds: int) -> None:
         "`grid_sample` at ten locations": call(
             cuvision.grid_sample, image, scenes.turned_grid(1, 2, 5)
         ),
+        "`warp` to ten locations": call(cuvision.warp, image, np.eye(3), (2, 5)),
     }
     times = race({label: [op] for label, op in calls.items()}, rounds)
     for label, seconds in times.items():
@@ -136,12 +146,23 @@ def _memory() -> None:
         ),
         "2×256×100×168": _sample(features),
         "1×32×1080×1920": _sample(frames),
+        "1×3×1080×1920": functools.partial(
+            cuvision.grid_sample_backward, frames[:, :3], *_sample(frames[:, :3]).args
+        ),
+        "a uint8 4K frame": functools.partial(
+            cuvision.warp, scenes.frames(2160, 3840, 3), np.eye(3), (2160, 3840), layout="NHWC"
+        ),
+        "an encoder's 22,223 queries": functools.partial(
+            cuvision.ms_deform_attn_backward,
+            scenes.noise(1, 22_223, 256),
+            *scenes.attention(scenes.ENCODER_LEVELS, 1, None),
+        ),
     }
     for label, call in calls.items():
         call()
         tracemalloc.start()
         result = call()
-        arrays = vars(result).values() if isinstance(result, cuvision.Detections) else [result]
+        arrays = vars(result).values() if dataclasses.is_dataclass(result) else [result]
         extra = tracemalloc.get_traced_memory()[1] - sum(array.nbytes for array in arrays)
         tracemalloc.stop()
         limit = sum(array.nbytes for array in call.args[:2]) + 64 * _MB

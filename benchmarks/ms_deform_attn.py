@@ -10,8 +10,6 @@ import cuvision
 from benchmarks import scenes
 from benchmarks.case import Case, Row, to_numpy
 
-_HEADS, _CHANNELS, _POINTS = 8, 32, 4
-_ENCODER = [(100, 167), (50, 84), (25, 42), (13, 21)]  # Deformable DETR at 800×1333
 _DECODER = [(80, 80), (40, 40), (20, 20)]  # RT-DETR at 640²
 
 
@@ -34,26 +32,12 @@ def _composed(
     return total.reshape(batch, -1, queries).transpose(1, 2).contiguous()
 
 
-def _arrays(sizes: list[tuple[int, int]], batch: int, queries: int | None) -> tuple[Any, ...]:
-    """With no number of queries, each pixel is one. Points lie within 4 px of their query's."""
-    if queries is None:
-        pixels = [(np.indices(size).reshape(2, -1).T + 0.5) / size for size in sizes]
-        centres = np.concatenate(pixels)[None, :, ::-1]
-    else:
-        centres = scenes.noise(batch, queries, 2, seed=2)
-    shape = batch, centres.shape[1], _HEADS, len(sizes), _POINTS
-    offsets = (scenes.noise(*shape, 2) - 0.5) * 8 / np.array(sizes)[:, None, ::-1]
-    locations = (centres[:, :, None, None, None] + offsets).astype(np.float32)
-    weights = scenes.noise(*shape, seed=1)
-    value = scenes.noise(batch, sum(h * w for h, w in sizes), _HEADS, _CHANNELS)
-    return value, locations, weights / weights.sum((3, 4), keepdims=True)
-
-
 def _forward(sizes: list[tuple[int, int]], batch: int, queries: int | None, *_: Any) -> Case:
+    value, _, *samples = scenes.attention(sizes, batch, queries)
     return Case(
         lambda value, *samples: cuvision.ms_deform_attn(value, sizes, *samples),
         functools.partial(_composed, sizes),
-        [_arrays(sizes, batch, queries)],
+        [(value, *samples)],
     )
 
 
@@ -72,10 +56,10 @@ def _backward(sizes: list[tuple[int, int]], batch: int, queries: int | None, *_:
     def joined(gradients: Any) -> Any:
         return np.concatenate([to_numpy(gradient).ravel() for gradient in gradients])
 
-    arrays = _arrays(sizes, batch, queries)
-    grads = scenes.noise(*arrays[2].shape[:2], _HEADS * _CHANNELS) / 4
+    value, _, locations, weights = scenes.attention(sizes, batch, queries)
+    grads = scenes.noise(*weights.shape[:2], value[0, 0].size) / 4
     digests = {"cuvision": lambda record: joined(vars(record).values()), "torch": joined}
-    return Case(ours, theirs, [(*arrays, grads)], digests=digests)
+    return Case(ours, theirs, [(value, locations, weights, grads)], digests=digests)
 
 
 def _row(label: str, *arguments: Any, target: float | None = None) -> Row:
@@ -86,7 +70,7 @@ ROWS = [
     _row(
         "`ms_deform_attn`, encoder: 22,223 queries on four levels",
         _forward,
-        _ENCODER,
+        scenes.ENCODER_LEVELS,
         1,
         None,
         target=3,
@@ -94,6 +78,6 @@ ROWS = [
     _row(
         "`ms_deform_attn`, decoder: 4 × 300 queries on three", _forward, _DECODER, 4, 300, target=3
     ),
-    _row("`ms_deform_attn_backward`, encoder", _backward, _ENCODER, 1, None),
+    _row("`ms_deform_attn_backward`, encoder", _backward, scenes.ENCODER_LEVELS, 1, None),
     _row("`ms_deform_attn_backward`, decoder", _backward, _DECODER, 4, 300),
 ]

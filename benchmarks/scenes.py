@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float32]
 
 FRAME = (1333, 800)  # width, height
+ENCODER_LEVELS = [(100, 167), (50, 84), (25, 42), (13, 21)]  # Deformable DETR's, for that frame
 
 
 def _draw_objects(
@@ -118,3 +119,21 @@ def turned_grid(batch: int, *size: int) -> Floats:
         points[..., plane] = points[..., plane] @ [[cos, sin], [-sin, cos]]
     turned = (points / 1.05).astype(np.float32)
     return ((turned + noise(batch, *size, len(size), seed=1) - 0.5) / half).astype(np.float32)
+
+
+def attention(sizes: list[tuple[int, int]], batch: int, queries: int | None) -> tuple[Any, ...]:
+    """The arguments of `ms_deform_attn`: 8 heads of 32 channels, and 4 points to a level.
+
+    With no number of queries, each pixel is one. Points lie within 4 px of their query's.
+    """
+    if queries is None:
+        pixels = [(np.indices(size).reshape(2, -1).T + 0.5) / size for size in sizes]
+        centres = np.concatenate(pixels)[None, :, ::-1]
+    else:
+        centres = noise(batch, queries, 2, seed=2)
+    shape = batch, centres.shape[1], 8, len(sizes), 4
+    offsets = (noise(*shape, 2) - 0.5) * 8 / np.array(sizes)[:, None, ::-1]
+    locations = (centres[:, :, None, None, None] + offsets).astype(np.float32)
+    weights = noise(*shape, seed=1)
+    value = noise(batch, sum(h * w for h, w in sizes), 8, 32)
+    return value, sizes, locations, weights / weights.sum((3, 4), keepdims=True)

@@ -86,13 +86,12 @@ def grid_sample_backward_case(wrt, options):
     )
     grads = noise(*images.shape[:2], *grid.shape[1:-1], dtype=float_for(options)) / 8
     arguments = grads.astype(float_for(options)), images, grid, mode_for(options)
+    reference = input_gradient if wrt == "input" else partial(grid_gradient, step=1 / 16)
     settings = {"normalized": False, "wrt": wrt, "deterministic": bool(options["EXACT"])}
     return (
         lambda *given: getattr(cuvision.grid_sample_backward(*given, **settings), wrt),
         arguments,
-        (input_gradient if wrt == "input" else partial(grid_gradient, step=1 / 16))(
-            *arguments, normalized=False
-        ),
+        reference(*arguments, normalized=False),
     )
 
 

@@ -5,6 +5,8 @@ A tile is a run of up to `TILE` locations in one row. Tiles are counted through 
 
 from typing import TypeAlias
 
+import numpy as np
+
 from cuvision._core.arrays import broadcast_to
 from cuvision._core.batches import joined
 from cuvision._core.dtypes import Array
@@ -198,7 +200,8 @@ def read_tile_points(
     image, row, first, length = tile
     count = (length + PROBE_SPACING - 1) // PROBE_SPACING
     ahead = image, minimum(row + _ROWS_AHEAD, rows - 1), first, count
-    _reader_for(kind)(source, ahead, PROBE_SPACING, points, dims)
+    # Literal spacings would each compile a reader of their own.
+    _reader_for(kind)(source, ahead, np.int64(PROBE_SPACING), points, dims)
     offsets = splat(zero_of(probes), LOCATIONS)
     for axis in range(dims):
         size = peek(axes, (axis, SIZE))
@@ -206,7 +209,7 @@ def read_tile_points(
         pixel = cast(minimum(maximum(position, 0), size - 1), offsets)
         offsets += pixel * peek(axes, (axis, STEP)) + peek(axes, (axis, LEAD))
     store(probes, (0,), offsets)
-    _reader_for(kind)(source, tile, 1, points, dims)
+    _reader_for(kind)(source, tile, np.int64(1), points, dims)
 
 
 @inline

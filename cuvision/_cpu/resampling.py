@@ -75,7 +75,7 @@ def resample(
     group = channels if form != ROWS or out.strides[3] != out.itemsize else 1
     options = kind, dims, taps, group, form
     work = functools.partial(
-        _sample_locations, images, source, axes, sampling, table, out, *options
+        _sample_locations, images, source, axes, sampling, table, tones is not PLAIN, out, *options
     )
     spread(work, 0, batch * tiles, cost)
 
@@ -194,7 +194,7 @@ def _sum_tile(
 
 @inline
 def _write_toned(
-    results: Array, tones: Array, channel: int, tile: Tile, out: Array, group: int
+    results: Array, tones: Array, is_toned: bool, channel: int, tile: Tile, out: Array, group: int
 ) -> None:
     """Scale and offset what `_sum_tile` gave for the channels from `channel` on, and write it."""
     start, step, length = start_of(out, tile, channel), out.strides[3], tile[3]
@@ -203,6 +203,7 @@ def _write_toned(
         own = results[at // LOCATIONS]
         for member in range(group):
             prefetch(out, start + (at + TILE) * step + member * line_step)
+        for member in range(group if is_toned else 0):
             scale = peek(tones, (SCALE, channel + member))
             offset = peek(tones, (OFFSET, channel + member))
             store(own, (member, 0), fma(load(own, (member, 0), LOCATIONS), scale, offset))
@@ -216,6 +217,7 @@ def _sample_locations(
     axes: DenseInput,
     sampling: Sampling,
     tones: DenseInput,
+    is_toned: bool,
     out: Output,
     kind: Static,
     dims: Static,
@@ -242,4 +244,4 @@ def _sample_locations(
                 store(fills, (member,), peek(tones, (FILL, channel + member)))
             placed = tables, edges, blanks, probes
             _sum_tile((images, origin), placed, length, fills, results, group, dims, taps, form)
-            _write_toned(results, tones, channel, tile, out, group)
+            _write_toned(results, tones, is_toned, channel, tile, out, group)

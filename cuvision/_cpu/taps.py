@@ -137,7 +137,8 @@ def place_clear_taps(
     axis, location = at
     whole = round_to_even(position) if taps == NEAREST else floor(position)
     for tap in range(taps):
-        store(weights, (axis, tap, location), _weight(position - whole, tap, taps))
+        fraction = splat(zero_of(weights), LOCATIONS) if taps == NEAREST else position - whole
+        store(weights, (axis, tap, location), _weight(fraction, tap, taps))
     step, margin = peek(axes, (axis, STEP)), (taps == BICUBIC) * 1
     return cast(whole, zero_of(axes)) * step + (peek(axes, (axis, LEAD)) - margin * step)
 
