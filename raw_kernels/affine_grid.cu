@@ -27,7 +27,8 @@ template <class Visit> INLINE void for_each_location(const Lattice& lattice, Vis
     return (pixel + pixel - real(size - 1)) / real(at_least(size - lattice.align_corners, 1));
   };
 #pragma unroll 1
-  for (Walk walk(int64(blockIdx.x) * THREADS + threadIdx.x, gridDim.x * THREADS, lattice.width); walk.line < lattice.rows;
+  for (Walk walk(int64(blockIdx.x) * THREADS + threadIdx.x, gridDim.x * THREADS, lattice.width);
+      walk.line < lattice.rows;
        walk.step()) {
     const int64 layer = DIMS == 3 ? walk.line / lattice.height : 0;
     real point[DIMS + 1] = {centre_of(real(walk.place), lattice.width),
@@ -55,7 +56,8 @@ affine_grid(const real* __restrict__ theta, Steps steps, Lattice lattice, int fi
     for (int axis = 0; axis < DIMS; ++axis) {
       moved.axis[axis] = matrix[axis][DIMS];
 #pragma unroll
-      for (int term = DIMS - 1; term >= 0; --term) moved.axis[axis] = fma(matrix[axis][term], point[term], moved.axis[axis]);
+      for (int term = DIMS - 1; term >= 0; --term)
+        moved.axis[axis] = fma(matrix[axis][term], point[term], moved.axis[axis]);
     }
     reinterpret_cast<Coordinates*>(grid)[(image * lattice.rows + row) * lattice.width + column] = moved;
   });
@@ -79,13 +81,15 @@ INLINE void sum_over_block(real (&sums)[ENTRIES], real* __restrict__ out) {
 
 // A block sums its locations into its own row of [N, gridDim.x, ENTRIES] `partial`.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-sum_locations(const real* __restrict__ grads, Steps steps, Lattice lattice, int first_image, real* __restrict__ partial) {
+sum_locations(const real* __restrict__ grads, Steps steps, Lattice lattice, int first_image,
+              real* __restrict__ partial) {
   const int64 image = first_image + int64(blockIdx.y);
   real sums[ENTRIES] = {};
   for_each_location(lattice, [&](int64 row, int64 column, const real* point) {
     const real* grad = grads + image * steps.image_step + row * steps.row_step + column * steps.column_step;
 #pragma unroll
-    for (int at = 0; at < ENTRIES; ++at) sums[at] = fma(grad[at / (DIMS + 1) * steps.axis_step], point[at % (DIMS + 1)], sums[at]);
+    for (int at = 0; at < ENTRIES; ++at)
+      sums[at] = fma(grad[at / (DIMS + 1) * steps.axis_step], point[at % (DIMS + 1)], sums[at]);
   });
   sum_over_block(sums, partial + (image * gridDim.x + blockIdx.x) * ENTRIES);
 }

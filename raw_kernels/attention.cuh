@@ -24,7 +24,8 @@ struct Item {
   index_t image, query, head;
   bool exists;
 
-  INLINE explicit Item(const Job& job) : image(job.first_image + index_t(blockIdx.z)), exists(own_location() < job.items) {
+  INLINE explicit Item(const Job& job)
+    : image(job.first_image + index_t(blockIdx.z)), exists(own_location() < job.items) {
     const index_t number = at_most(own_location(), job.items - 1);
     query = number / job.heads, head = number - query * job.heads;
   }

@@ -20,7 +20,8 @@ finish_sums(const int64* __restrict__ totals, const uint32* __restrict__ peaks, 
     real sum = real(first);
     if (WORDS == 2) sum += ldexp(real(totals[WORDS * at + 1]), -bits);
     sum = ldexp(sum, -scale_for(peaks[at], bits));
-    if (!is_finite_peak(peaks[at])) sum = first == POSITIVE ? infinity() : first == NEGATIVE ? -infinity() : not_a_number();
+    if (!is_finite_peak(peaks[at]))
+      sum = first == POSITIVE ? infinity() : first == NEGATIVE ? -infinity() : not_a_number();
     gradient[at] = narrow<data_t>(sum);
   }
 }

@@ -14,7 +14,8 @@ grid_gradient(const data_t* __restrict__ input, Batch batch, Axes axes, Tones to
 #pragma unroll 1
   for (index_t image = own; image < images; image += parts)
 #pragma unroll 1
-    for (index_t channel = index_t(threadIdx.x) * PACK; channel < batch.channels; channel += index_t(blockDim.x) * PACK) {
+    for (index_t channel = index_t(threadIdx.x) * PACK; channel < batch.channels;
+        channel += index_t(blockDim.x) * PACK) {
       const int remaining = batch.channels - int(channel);
       const index_t at = place.offset_in(from, image) + channel * from.channel_step;
       const Pack grad = load_result(grads, at, from.channel_step, from.storage, remaining);

@@ -31,7 +31,8 @@ input_gradient(const void* __restrict__ grads, Result from, const void* __restri
       const real share = grad * taps.column_weight();
 #pragma unroll
       for (int y = 0; y < TAPS; ++y)
-        if (is_inside & taps.rows.inside[y]) sums.add(plane + offset + taps.rows.offset[y], share * taps.rows.weight[y]);
+        if (is_inside & taps.rows.inside[y])
+          sums.add(plane + offset + taps.rows.offset[y], share * taps.rows.weight[y]);
     });
   }
 }

@@ -21,11 +21,13 @@ sample_gradients(const void* __restrict__ locations, Grid grid, const void* __re
 #pragma unroll 1
     for (index_t channel = first_channel; channel < job.channels; channel += index_t(blockDim.x) * PACK) {
       const int remaining = job.channels - int(channel);
-      const PackReader pixels(value + (item.head_in(heads) + channel * heads.channel_step), heads.channel_step, remaining);
+      const PackReader pixels(value + (item.head_in(heads) + channel * heads.channel_step),
+          heads.channel_step, remaining);
       Pack grad = first_grad;
       if (channel != first_channel) grad = grad_at(channel);
 #pragma unroll
-      for (int tap = 0; tap < 4; ++tap) dots[tap] += dot(grad, pixels.load(sample.offset[tap], sample.inside[tap]), remaining);
+      for (int tap = 0; tap < 4; ++tap)
+        dots[tap] += dot(grad, pixels.load(sample.offset[tap], sample.inside[tap]), remaining);
     }
     const real left = 1 - sample.across, top = 1 - sample.down;
     const real upper = fma(dots[1], sample.across, dots[0] * left), lower = fma(dots[3], sample.across, dots[2] * left);

@@ -34,7 +34,8 @@ INLINE void invert(double (&m)[3][3]) {
     const int top = (column + 1) % 3, bottom = (column + 2) % 3, left = (row + 1) % 3, right = (row + 2) % 3;
     const double plus = given[top][left] * given[bottom][right], minus = given[top][right] * given[bottom][left];
     m[row][column] = plus - minus;
-    if (column == 0) determinant += given[0][row] * (plus - minus), size += fabs(given[0][row]) * (fabs(plus) + fabs(minus));
+    if (column == 0)
+      determinant += given[0][row] * (plus - minus), size += fabs(given[0][row]) * (fabs(plus) + fabs(minus));
   }
   const double sign = !(fabs(determinant) > ROUNDING * size) ? not_a_number() : determinant > 0 ? 1 : -1;
 #pragma unroll

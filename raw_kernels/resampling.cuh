@@ -29,7 +29,8 @@ INLINE void resample(const data_t* __restrict__ image, const Batch& batch, Stenc
       // An outside tap is a zero, not a pixel at weight zero: that pixel might be NaN.
 #pragma unroll
       for (int y = 0; y < COUNT; ++y)
-        add_weighted(sum, pixels.load(offset + taps.rows.offset[y], is_inside & taps.rows.inside[y]), taps.rows.weight[y]);
+        add_weighted(sum, pixels.load(offset + taps.rows.offset[y], is_inside & taps.rows.inside[y]),
+            taps.rows.weight[y]);
       add_weighted(total, sum, taps.column_weight());
     });
     if (batch.is_toned) {

@@ -68,12 +68,14 @@ INLINE Moved move_box(const box_t* box, const BoxLayout& layout, const Matrix& m
   const auto turned = [&](real x, real y, real length) -> Point {
     const real rate = matrix.times(2, x, y, 0);
     spread += fabs(rate * length);
-    return {(matrix.times(0, x, y, 0) - origin.x * rate) / divisor, (matrix.times(1, x, y, 0) - origin.y * rate) / divisor};
+    return {(matrix.times(0, x, y, 0) - origin.x * rate) / divisor,
+        (matrix.times(1, x, y, 0) - origin.y * rate) / divisor};
   };
   const Point along = turned(turn.cos, 0 - turn.sin, size.x), across = turned(turn.sin, turn.cos, size.y);
   const real stretch = sqrt(along.x * along.x + along.y * along.y);
   size = {size.x * stretch, size.y * (stretch > 0 ? fabs(along.x * across.y - along.y * across.x) / stretch : 0)};
-  angle += atan2(0 - (turn.cos * along.y + turn.sin * along.x), turn.cos * along.x - turn.sin * along.y) * real(180 / PI);
+  angle += atan2(0 - (turn.cos * along.y + turn.sin * along.x), turn.cos * along.x - turn.sin * along.y) *
+      real(180 / PI);
   if (layout.format == XYWHR) origin = origin - half_diagonal(size, cos_sin(within_a_turn(angle)));
   const bool are_finite = is_finite(origin.x) & is_finite(origin.y) & is_finite(size.x) & is_finite(size.y);
   return {{origin.x, origin.y, size.x, size.y, angle}, are_finite && spread < fabs(divisor) * 2};

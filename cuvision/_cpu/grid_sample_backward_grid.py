@@ -11,11 +11,7 @@ from cuvision._core.dtypes import Array, compute_dtype
 from cuvision._core.sampling import Sampling
 from cuvision._core.tones import FILL, Tones, host_table
 from cuvision._cpu.channel_taps import dot_taps
-from cuvision._cpu.channels import (
-    TILE,
-    read_tile,
-    vector_form,
-)
+from cuvision._cpu.channels import TILE, read_tile, vector_form
 from cuvision._cpu.grids import (
     GRID,
     Tile,
@@ -28,15 +24,7 @@ from cuvision._cpu.grids import (
     tiles_in,
     write_locations,
 )
-from cuvision._cpu.jit import (
-    DenseInput,
-    Input,
-    Output,
-    Static,
-    chooser,
-    inline,
-    kernel,
-)
+from cuvision._cpu.jit import DenseInput, Input, Output, Static, chooser, inline, kernel
 from cuvision._cpu.location_taps import FEW_CHANNELS, read_row, read_tap
 from cuvision._cpu.memory import (
     clear,
@@ -49,13 +37,7 @@ from cuvision._cpu.memory import (
     zero_of,
 )
 from cuvision._cpu.simd import Vector, fma, minimum, splat, where
-from cuvision._cpu.taps import (
-    LOCATIONS,
-    SIZE,
-    describe_axes,
-    lowest_address,
-    place_slopes,
-)
+from cuvision._cpu.taps import LOCATIONS, SIZE, describe_axes, lowest_address, place_slopes
 from cuvision._cpu.threads import spread
 
 

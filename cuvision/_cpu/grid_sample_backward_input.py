@@ -17,45 +17,12 @@ from cuvision._core.dtypes import Array, compute_dtype
 from cuvision._core.images import flat_planes, shape_of
 from cuvision._core.sampling import Sampling
 from cuvision._cpu.channel_taps import add_taps
-from cuvision._cpu.channels import (
-    ALL_SLABS_BYTES,
-    TILE,
-    lanes_for,
-    read_tile,
-    write_tile,
-)
-from cuvision._cpu.grids import (
-    in_long_rows,
-    place_tile,
-    read_grid,
-    start_of,
-    tile_at,
-    tiles_in,
-)
-from cuvision._cpu.jit import (
-    DenseInput,
-    DenseOutput,
-    Input,
-    Output,
-    Static,
-    kernel,
-)
-from cuvision._cpu.memory import (
-    clear,
-    load,
-    local_array,
-    peek,
-    store,
-    zero_of,
-)
+from cuvision._cpu.channels import ALL_SLABS_BYTES, TILE, lanes_for, read_tile, write_tile
+from cuvision._cpu.grids import in_long_rows, place_tile, read_grid, start_of, tile_at, tiles_in
+from cuvision._cpu.jit import DenseInput, DenseOutput, Input, Output, Static, kernel
+from cuvision._cpu.memory import clear, load, local_array, peek, store, zero_of
 from cuvision._cpu.simd import greatest, least, maximum, minimum, splat, where
-from cuvision._cpu.taps import (
-    LOCATIONS,
-    OUTSIDE,
-    SIZE,
-    STEP,
-    describe_axes,
-)
+from cuvision._cpu.taps import LOCATIONS, OUTSIDE, SIZE, STEP, describe_axes
 from cuvision._cpu.threads import share, spread, threads_for
 
 _SLAB_BYTES = 1 << 19  # for each thread, unless the tiles reach across more than that

@@ -9,15 +9,7 @@ from cuvision._cpu.channel_taps import dot_taps
 from cuvision._cpu.channels import vector_form
 from cuvision._cpu.grids import write_locations
 from cuvision._cpu.jit import DenseInput, DenseOutput, Input, Output, Static, inline, kernel
-from cuvision._cpu.memory import (
-    clear,
-    load,
-    local_array,
-    peek,
-    store,
-    store_first,
-    zero_of,
-)
+from cuvision._cpu.memory import clear, load, local_array, peek, store, store_first, zero_of
 from cuvision._cpu.ms_deform_attn import (
     describe_samples,
     load_grad,

@@ -3,13 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from cuvision._core.arrays import (
-    backend_for,
-    converted,
-    full_beside,
-    new_result,
-    take_arrays,
-)
+from cuvision._core.arrays import backend_for, converted, full_beside, new_result, take_arrays
 from cuvision._core.batches import in_rows
 from cuvision._core.checks import check_flag, check_integer
 from cuvision._core.dtypes import Array, compute_dtype

@@ -3,13 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from cuvision._core.arrays import (
-    backend_for,
-    converted,
-    full_beside,
-    readable_beside,
-    take_arrays,
-)
+from cuvision._core.arrays import backend_for, converted, full_beside, readable_beside, take_arrays
 from cuvision._core.batches import in_rows
 from cuvision._core.checks import check_flag
 from cuvision._core.dtypes import UINT8, Array, compute_dtype
