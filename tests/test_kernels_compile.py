@@ -34,6 +34,7 @@ def may_park_scalars(source, options):
     return is_wide and (
         source.startswith(("roi_", "box_convert"))
         or (source.endswith("nms") and options["WIDTH"] > 4)
+        or (source == "grid_sample_backward_grid" and (options["TAPS"], options["DIMS"]) == (4, 3))
     )
 
 
