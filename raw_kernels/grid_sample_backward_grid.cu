@@ -21,8 +21,7 @@ grid_gradient(const data_t* __restrict__ input, Batch batch, Axes axes, Tones to
       const Pack grad = load_result(grads, at, from.channel_step, from.storage, remaining);
       const PackReader pixels(input + (image * batch.image_step + channel * batch.channel_step), batch.channel_step,
                               remaining);
-      real filled = 0;
-      if (batch.is_toned) filled = dot(grad, tone_of<FILL>(tones, table, channel, batch.channels), remaining);
+      const real filled = dot(grad, tone_of<FILL>(tones, table, channel, batch.channels), remaining);
       Point own_total = {};
       taps.for_each_column([&](index_t offset, int is_inside) {
         real sum = 0, rise = 0;
