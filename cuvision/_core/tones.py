@@ -27,7 +27,7 @@ PLAIN = Tones()
 def take_tones(
     op: str, images: Array, sampling: Sampling, fill: Any, scale: Any = 1, offset: Any = 0
 ) -> Tones:
-    """`PLAIN` itself if they change nothing. Only "zeros" padding has a fill."""
+    """`PLAIN` itself for the defaults. Only "zeros" padding has a fill."""
     if type(fill) is type(scale) is type(offset) is int and (fill, scale, offset) == (0, 1, 0):
         return PLAIN
     fill = _take_tone(op, "fill", fill, images)

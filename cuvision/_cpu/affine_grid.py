@@ -4,7 +4,7 @@ import functools
 from typing import Any, NamedTuple
 
 from cuvision._core.dtypes import Array
-from cuvision._cpu.grids import tile_at, tiles_in, write_locations
+from cuvision._cpu.grids import start_of, tile_at, tiles_in, write_locations
 from cuvision._cpu.jit import Input, Output, Static, inline, kernel
 from cuvision._cpu.memory import local_array, peek, store, zero_of
 from cuvision._cpu.simd import Vector, cast, fma, lane_numbers, maximum
@@ -57,7 +57,6 @@ def _fill_tiles(
 ) -> None:
     zero = zero_of(theta)
     starts, results = local_array(zero, (dims,)), local_array(zero, (dims, LOCATIONS))
-    image_step, _, row_step, column_step = out.strides
     for number in range(start, stop):
         image, row, first, length = tile_at(number, out.shape[2], out.shape[3])
         y, z = row_centre(row, lattice, zero)
@@ -71,5 +70,5 @@ def _fill_tiles(
             for axis in range(dims):
                 total = fma(x, peek(theta, (image, axis, 0)), peek(starts, (axis,)))
                 store(results, (axis, 0), total)
-            at = image * image_step + row * row_step + column * column_step
+            at = start_of(out, (image, row, column, 0), 0)
             write_locations(results, first + length - column, out, at, dims)

@@ -25,7 +25,7 @@ from cuvision._cpu.grids import (
     write_locations,
 )
 from cuvision._cpu.jit import DenseInput, Input, Output, Static, chooser, inline, kernel
-from cuvision._cpu.location_taps import FEW_CHANNELS, read_row, read_tap
+from cuvision._cpu.location_taps import FEW_CHANNELS, read_row, read_tap, spare_for_rows
 from cuvision._cpu.memory import (
     clear,
     load,
@@ -51,7 +51,7 @@ def grid_sample_backward_grid(
     grid, grads = in_long_rows(grid, grads)
     out = gradient.reshape(-1, *grid.shape[1:]).transpose(0, 3, 1, 2)
     by_channels = channels > FEW_CHANNELS and images.strides[1] == images.itemsize
-    spare = 0 if by_channels or images.strides[-1] == images.itemsize else size[-1]
+    spare = 0 if by_channels else spare_for_rows(images, sampling.taps)
     lanes, form = vector_form(images) if by_channels else (LOCATIONS, 0)
     work = functools.partial(
         _differentiate_tiles,

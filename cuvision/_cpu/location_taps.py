@@ -36,12 +36,8 @@ RowWeights: TypeAlias = tuple[Vector, Array, int]
 
 
 def choose_loads(images: Array, taps: int) -> tuple[int, int]:
-    """The form of load for [N, C, ...] images, and how many pixels it may run past the taps.
-
-    Where no form suits, that is all of them, and so every location counts as near an edge.
-    """
-    channels, width, item = images.shape[1], images.shape[-1], images.itemsize
-    step = images.strides[-1]
+    """The form of load for [N, C, ...] images, and how many pixels it may run past the taps."""
+    channels, step, item = images.shape[1], images.strides[-1], images.itemsize
     if (
         1 < channels <= GATHERED_FIELDS
         and abs(images.strides[1]) == item
@@ -50,7 +46,12 @@ def choose_loads(images: Array, taps: int) -> tuple[int, int]:
         if item == 1 and taps > 1 and 2 * step <= PAIR_BYTES:
             return BYTE_PAIRS, (PAIR_BYTES - channels - 1) // step
         return PACKED, int(channels < GATHERED_FIELDS)
-    return ROWS, 0 if taps == 1 or step == item else width
+    return ROWS, spare_for_rows(images, taps)
+
+
+def spare_for_rows(images: Array, taps: int) -> int:
+    """Where a row of taps is not one load, the whole width: every location then nears an edge."""
+    return 0 if taps == 1 or images.strides[-1] == images.itemsize else int(images.shape[-1])
 
 
 @inline

@@ -15,7 +15,7 @@ from cuvision._cpu.grids import read_grid
 from cuvision._cpu.jit import DenseInput, DenseOutput, Input, Static, inline, kernel
 from cuvision._cpu.memory import load, peek, store, store_first, zero_of
 from cuvision._cpu.simd import Vector, cast, floor, fma, maximum, minimum, splat, where
-from cuvision._cpu.taps import LEAD, LOCATIONS, OUTSIDE, SIZE, STEP, Tables
+from cuvision._cpu.taps import LEAD, LOCATIONS, OUTSIDE, SIZE, STEP, Tables, offset_type
 from cuvision._cpu.threads import spread
 
 
@@ -49,8 +49,7 @@ def describe_samples(sizes: tuple[tuple[int, int], ...], points: int, heads: int
         )
         for (height, width), start in zip(sizes, starts, strict=True)
     ]
-    index = np.int32 if pixels * max(abs(step), 4) < 2**30 else np.int64
-    samples = np.repeat(np.array(levels, index), points, axis=0)
+    samples = np.repeat(np.array(levels, offset_type([(pixels, step)])), points, axis=0)
     length = -(-heads * len(samples) // LOCATIONS) * LOCATIONS
     return np.resize(samples, (length, 2, 3)).transpose(1, 2, 0).copy()
 

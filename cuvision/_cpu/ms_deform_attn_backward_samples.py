@@ -7,7 +7,7 @@ from cuvision._core.attention import Attention
 from cuvision._core.dtypes import Array, compute_dtype
 from cuvision._cpu.channel_taps import dot_taps
 from cuvision._cpu.channels import vector_form
-from cuvision._cpu.grids import write_locations
+from cuvision._cpu.grids import start_of, write_locations
 from cuvision._cpu.jit import DenseInput, DenseOutput, Input, Output, Static, inline, kernel
 from cuvision._cpu.memory import clear, load, local_array, peek, store, store_first, zero_of
 from cuvision._cpu.ms_deform_attn import (
@@ -90,8 +90,8 @@ def _differentiate_queries(
                 store(results, (axis, 0), slope * size * weight)
             count = minimum(attention.shape[2] - at, LOCATIONS)
             store_first(of_attention, (batch, query, at), count, sampled)
-            target = batch * of_locations.strides[0] + query * of_locations.strides[2]
-            write_locations(results, count, of_locations, target + at * of_locations.strides[3], 2)
+            target = start_of(of_locations, (batch, query, at, count), 0)
+            write_locations(results, count, of_locations, target, 2)
 
 
 @inline

@@ -4,6 +4,7 @@ Axes are numbered as coordinates are: x, y, z.
 """
 
 import functools
+from collections.abc import Iterable
 from typing import TypeAlias
 
 import numpy as np
@@ -42,12 +43,15 @@ _CUBIC_A = -0.75
 def describe_axes(sizes: tuple[int, ...], strides: tuple[int, ...], spare: int = 0) -> Array:
     """[axis, column], from an array's last axes. Its dtype is wide enough for the offsets."""
     rows: list[tuple[int, ...]] = []
-    reach = 0
     for size, stride in zip(reversed(sizes), reversed(strides), strict=True):
         step = stride if size > 1 else 0
         rows.append((size, step, max(-step * (size - 1), 0), 0 if rows else spare))
-        reach += size * max(abs(step), 4)  # positions run over two reflections
-    return np.array(rows, np.int32 if reach < 2**30 else np.int64)
+    return np.array(rows, offset_type((size, step) for size, step, *_ in rows))
+
+
+def offset_type(axes: Iterable[tuple[int, int]]) -> type[np.int32 | np.int64]:
+    """Wide enough for the offsets along axes of (size, step), and for two reflections of each."""
+    return np.int32 if sum(size * max(abs(step), 4) for size, step in axes) < 2**30 else np.int64
 
 
 @inline

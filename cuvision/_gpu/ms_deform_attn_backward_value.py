@@ -1,11 +1,11 @@
 """Launches ``ms_deform_attn_backward_value.cu``."""
 
 from cuvision._core.attention import Attention
-from cuvision._core.dtypes import Array, compute_dtype
+from cuvision._core.dtypes import Array
 from cuvision._gpu.attention import Heads, describe_heads, launch_on_heads
-from cuvision._gpu.images import image_options, lanes_for
-from cuvision._gpu.loader import load_kernel, steps_of, type_name
-from cuvision._gpu.sums import Summing, summed
+from cuvision._gpu.images import lanes_for
+from cuvision._gpu.loader import load_kernel, steps_of
+from cuvision._gpu.sums import Summing, sum_options, summed
 
 
 def ms_deform_attn_backward_value(grads: Array, attention: Attention, deterministic: bool) -> Array:
@@ -13,8 +13,7 @@ def ms_deform_attn_backward_value(grads: Array, attention: Attention, determinis
     value, _, locations, weights = attention
 
     def add(like: Array, totals: Array, peaks: Array | None, summing: Summing) -> None:
-        options = image_options(like, False, grads, locations, weights)
-        options["DATA"] = type_name(compute_dtype(value.dtype))
+        options = sum_options(like, value.dtype, grads, locations, weights)
         launch = load_kernel(
             "ms_deform_attn_backward_value", "value_gradient", **options, EXACT=int(deterministic)
         )

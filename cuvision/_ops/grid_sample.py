@@ -90,8 +90,9 @@ def grid_sample(
     images, grid = take_arrays(op, input=input, grid=grid)
     images, _, shape = _check_shapes(op, images, grid, layout, sampling)
     tones = take_tones(op, images, sampling, fill)
-    others = {"grid": grid, "fill": tones.fill}
-    result, planes = take_result(op, images, shape, layout, out_layout, dtype, out, others)
+    result, planes = take_result(
+        op, images, shape, layout, out_layout, dtype, out, tones, grid=grid
+    )
     resample(op, images, in_rows(readable_beside(grid, images), 1), sampling, tones, planes)
     return to_framework(result, input) if out is None else out
 

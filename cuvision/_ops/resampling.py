@@ -28,11 +28,12 @@ def take_result(
     out_layout: str | None,
     dtype: Any,
     out: Any,
-    others: dict[str, Any],
+    tones: Tones,
+    **source: Array,
 ) -> tuple[Array, Array]:
     """The result for [N, ...] locations, and the same with its channels second.
 
-    `out` must not overlap `others`, the rest of the op's arguments.
+    `out` must not overlap the images, the tones or the `source` of the coordinates.
     """
     chosen = layout if out_layout is None else out_layout
     channels_last = check_layout(op, "out_layout", chosen, images.ndim)
@@ -42,6 +43,7 @@ def take_result(
     if out is None:
         result = new_result(images, shape, images.dtype if dtype is None else dtype)
     else:
+        others = source | tones._asdict()
         beside = {name: other for name, other in others.items() if type(other) is type(images)}
         result = take_output(op, out, shape, dtype, input=images, **beside)
     return result, as_planes(result, channels_last)

@@ -88,7 +88,8 @@ def warp(
     shape = joint_batch(op, "input", len(images), len(matrices)), *size
     check_pixels(op, images, sampling, shape)
     tones = take_tones(op, images, sampling, fill, scale, offset)
-    others = {"matrix": matrix, **tones._asdict()}
-    result, planes = take_result(op, images, shape, layout, out_layout, dtype, out, others)
+    result, planes = take_result(
+        op, images, shape, layout, out_layout, dtype, out, tones, matrix=matrix
+    )
     resample(op, images, Mapping(matrices, inverts, 0), sampling, tones, planes)
     return to_framework(result, input) if out is None else out
