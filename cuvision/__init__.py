@@ -1,8 +1,13 @@
 """Detection ops and grid sampling on CuPy and NumPy arrays, with no PyTorch."""
 
+from cuvision import nn
 from cuvision._core.casting import autocast
 from cuvision._core.detections import Detections
-from cuvision._core.gradients import GridSampleGradients, MSDeformAttnGradients
+from cuvision._core.gradients import (
+    DeformConv2dGradients,
+    GridSampleGradients,
+    MSDeformAttnGradients,
+)
 from cuvision._core.interchange import from_dlpack, to_framework
 from cuvision._cpu.threads import get_num_threads, set_num_threads
 from cuvision._ops.affine_grid import affine_grid, affine_grid_backward
@@ -10,6 +15,7 @@ from cuvision._ops.box_area import box_area
 from cuvision._ops.box_convert import box_convert
 from cuvision._ops.box_iou import box_iou, complete_box_iou, distance_box_iou, generalized_box_iou
 from cuvision._ops.clip_boxes_to_image import clip_boxes_to_image
+from cuvision._ops.deform_conv2d import deform_conv2d, deform_conv2d_backward
 from cuvision._ops.grid_sample import grid_sample, grid_sample_backward
 from cuvision._ops.letterbox_matrix import letterbox_matrix
 from cuvision._ops.masks_to_boxes import masks_to_boxes
@@ -30,6 +36,7 @@ from cuvision._ops.warp import warp
 __version__ = "0.1.0"
 
 __all__ = [
+    "DeformConv2dGradients",
     "Detections",
     "GridSampleGradients",
     "MSDeformAttnGradients",
@@ -42,6 +49,8 @@ __all__ = [
     "box_iou",
     "clip_boxes_to_image",
     "complete_box_iou",
+    "deform_conv2d",
+    "deform_conv2d_backward",
     "distance_box_iou",
     "from_dlpack",
     "generalized_box_iou",
@@ -56,6 +65,7 @@ __all__ = [
     "multiscale_roi_align",
     "multiscale_roi_align_backward",
     "nms",
+    "nn",
     "ps_roi_align",
     "ps_roi_align_backward",
     "ps_roi_pool",

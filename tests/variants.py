@@ -2,6 +2,7 @@
 
 import itertools
 
+from cuvision._core import pooling
 from cuvision._core.regions import ALIGN, MAX, MAX_LEVELS, MEAN, ROTATED
 
 FLOATS = ("float32", "float16", "bfloat16", "float64")
@@ -38,7 +39,30 @@ def _is_used(DATA, INDEX, VECTORED, METHOD, LEVELS):
     return METHOD == ALIGN or (LEVELS == 1 and not (METHOD == MEAN and VECTORED))
 
 
+# What a forward's matrix products take, and what a backward's do.
+_MULTIPLIED = _combinations(**_IMAGES | {"DATA": ("float32", "float16", "float64")})
+_COMPUTED = _combinations(**_IMAGES | {"DATA": _REALS})
+_DIRECT = [
+    options
+    for options in _combinations(**_IMAGES, DEPTHWISE=(0, 1))
+    if options["DEPTHWISE"] or not options["VECTORED"]
+]
+
 VARIANTS = {
+    "batch_norm": _combinations(**_IMAGES, WITH_GRADS=(1, 0)),
+    "batch_norm_channels": _combinations(REAL=_REALS),
+    "channel_sums": _combinations(**_IMAGES, WITH_GRADS=(1, 0)),
+    "conv2d_direct": _DIRECT,
+    "conv2d_direct_weight": _DIRECT,
+    "copy_images": _combinations(**_SUMS),
+    "deform_conv2d": _MULTIPLIED,
+    "deform_conv2d_backward_input": _combinations(**_SUMS, EXACT=(0, 1)),
+    "deform_conv2d_backward_samples": _COMPUTED,
+    "fold": _COMPUTED,
+    "pool": _combinations(**_IMAGES, METHOD=(pooling.MAX_WITH_INDICES, pooling.MAX, pooling.MEAN)),
+    "pool_backward": _combinations(**_IMAGES, METHOD=(pooling.MAX_WITH_INDICES, pooling.MEAN)),
+    "unfold": _MULTIPLIED,
+    "winograd": _combinations(**_SUMS),
     "box_area": _BOXES,
     "box_convert": _BOXES,
     "box_iou": [

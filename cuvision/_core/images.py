@@ -1,6 +1,6 @@
 """Batches of images or volumes. Backends see every batch with its channels second."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -38,6 +38,30 @@ def check_images(
         raise ValueError(f"{op}: {name} must be {shapes}, got {input.shape}{remedy}")
     check_data(op, name, input, takes_uint8)
     return as_planes(input, channels_last), channels_last
+
+
+class Form(NamedTuple):
+    """How the caller of a convolution or a pooling lays out images."""
+
+    channels_last: bool
+    is_batched: bool
+
+    def planes(self, array: Array) -> Array:
+        """An array in this form as an [N, C, H, W] view."""
+        return as_planes(array if self.is_batched else array[None], self.channels_last)
+
+    def shape(self, count: int, channels: int, size: tuple[int, ...]) -> tuple[int, ...]:
+        return result_shape(count, channels, size, self.channels_last)[not self.is_batched :]
+
+
+def check_form(op: str, input: Array, layout: str) -> tuple[Array, Form]:
+    """As `check_images`, for an op that also takes one image with no batch axis."""
+    form = Form(check_layout(op, "layout", layout), input.ndim == 4)
+    if input.ndim not in (3, 4):
+        axes = ", ".join(layout[1:])
+        raise ValueError(f"{op}: input must be [N, {axes}] or [{axes}], got {input.shape}")
+    check_data(op, "input", input)
+    return form.planes(input), form
 
 
 def check_data(op: str, name: str, data: Array, takes_uint8: bool = False) -> None:

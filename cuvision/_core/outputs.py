@@ -1,4 +1,4 @@
-"""The `out` argument."""
+"""Arguments that are written to, such as `out`."""
 
 import math
 from typing import Any
@@ -20,32 +20,38 @@ def take_output(
     With no `dtype`, it may have any that a `dtype` argument could name.
     """
     view = view_array(op, "out", out)
-    if hasattr(out, "is_neg") and out.is_neg():  # which torch exports as a copy
-        raise ValueError(f"{op}: out must not be a lazily negated view; pass a fresh tensor")
     if view.shape != shape:
         raise ValueError(f"{op}: out must have the result's shape, {shape}, got {view.shape}")
     if dtype is None:
         check_result_dtype(op, "out's dtype", view.dtype)
     elif view.dtype != dtype:
         raise TypeError(f"{op}: out must have the result's dtype, {dtype}, got {view.dtype}")
-    if is_immutable(out) or (type(view) is np.ndarray and not view.flags.writeable):
-        raise ValueError(f"{op}: out must be writable, got a read-only {type(out).__name__}")
-    for name, array in inputs.items():
+    check_writable(op, "out", out, view, inputs)
+    return view
+
+
+def check_writable(op: str, name: str, given: Any, view: Array, inputs: dict[str, Array]) -> None:
+    """That kernels can write to `given` through its `view`, and leave `inputs` as they are."""
+    if hasattr(given, "is_neg") and given.is_neg():  # which torch exports as a copy
+        raise ValueError(f"{op}: {name} must not be a lazily negated view; pass a fresh tensor")
+    if is_immutable(given) or (type(view) is np.ndarray and not view.flags.writeable):
+        raise ValueError(f"{op}: {name} must be writable, got a read-only {type(given).__name__}")
+    for other, array in inputs.items():
         if type(view) is not type(array) or (view.size and _device(view) != _device(array)):
             raise ValueError(
-                f"{op}: out must be on the device of {name}, {_device(array)}, got {_device(view)}"
+                f"{op}: {name} must be on the device of {other}, {_device(array)}, "
+                f"got {_device(view)}"
             )
     if view.size == 0:
-        return view
+        return
     footprint = _footprint(view)
     if math.gcd(footprint.ctypes.data, *footprint.strides) % view.itemsize:
-        raise ValueError(f"{op}: out must be aligned to its elements; pass a fresh array")
-    if any(length > 1 and not step for length, step in zip(shape, view.strides, strict=True)):
-        raise ValueError(f"{op}: out must not be a broadcast view; pass a copy")
-    for name, array in inputs.items():
+        raise ValueError(f"{op}: {name} must be aligned to its elements; pass a fresh array")
+    if any(length > 1 and not step for length, step in zip(view.shape, view.strides, strict=True)):
+        raise ValueError(f"{op}: {name} must not be a broadcast view; pass a copy")
+    for other, array in inputs.items():
         if _may_overlap(footprint, _footprint(array)):
-            raise ValueError(f"{op}: out must not overlap {name}; pass a copy of one")
-    return view
+            raise ValueError(f"{op}: {name} must not overlap {other}; pass a copy of one")
 
 
 def _device(array: Array) -> str:

@@ -40,6 +40,11 @@ def lanes_for(channels: int) -> int:
     return 4 if channels <= 4 else 16 if channels <= 16 else MAX_LANES
 
 
+def lanes_for_run(length: int) -> int:
+    """For `load_run` and `store_run`, whose part-filled vectors are slow."""
+    return MAX_LANES if length >= MAX_LANES else 8
+
+
 def vector_form(images: Array, group: int = 1) -> tuple[int, int]:
     """The lanes and the kind of read that suit every `group`-th channel of [N, C, ...] images."""
     channels = images.shape[1] // group
@@ -67,17 +72,28 @@ def load_channels(images: Array, at: int, run: tuple[int, int], lanes: int, form
 
 
 @inline
+def load_run(array: Array, at: Any, remaining: int, lanes: int) -> Vector:
+    """The next vector of a run of adjacent elements, filled up with zeros at its end."""
+    return load(array, at, lanes) if remaining >= lanes else load_first(array, at, remaining, lanes)
+
+
+@inline
+def store_run(array: Array, at: Any, remaining: int, vector: Vector, lanes: int) -> None:
+    if remaining >= lanes:
+        store(array, at, vector)
+    else:
+        store_first(array, at, remaining, vector)
+
+
+@inline
 def read_tile(planes: Array, at: int, size: tuple[int, int], tile: Array, lanes: int) -> None:
     """The reverse of `write_tile`."""
     locations, channels = size
     channel_step, location_step = planes.strides[1], planes.strides[-1]
     if channel_step == planes.itemsize:
         for location in range(locations):
-            store(
-                tile,
-                (location, 0),
-                load_first(planes, at + location * location_step, channels, lanes),
-            )
+            vector = load_run(planes, at + location * location_step, channels, lanes)
+            store(tile, (location, 0), vector)
     else:
         target = (0, tile.itemsize, tile.strides[0])
         copy_planes(planes, (at, channel_step, location_step), tile, target, size, False)
@@ -91,10 +107,7 @@ def write_tile(tile: Array, size: tuple[int, int], out: Array, at: int, lanes: i
     if channel_step == out.itemsize:
         for location in range(locations):
             vector = cast(load(tile, (location, 0), lanes), zero_of(out))
-            if channels == lanes:
-                store(out, at + location * location_step, vector)
-            else:
-                store_first(out, at + location * location_step, channels, vector)
+            store_run(out, at + location * location_step, channels, vector, lanes)
     else:
         source = (0, tile.itemsize, tile.strides[0])
         copy_planes(tile, source, out, (at, channel_step, location_step), size, True)

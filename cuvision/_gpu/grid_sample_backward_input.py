@@ -6,9 +6,9 @@ from cuvision._core.dtypes import Array
 from cuvision._core.images import as_planes, shape_of
 from cuvision._core.sampling import Sampling
 from cuvision._gpu.grids import describe_grid, describe_locations, launches
-from cuvision._gpu.images import describe_result, lanes_for
+from cuvision._gpu.images import describe_result, lanes_for, real_options
 from cuvision._gpu.loader import load_kernel, steps_of
-from cuvision._gpu.sums import Summing, sum_options, summed
+from cuvision._gpu.sums import Summing, summed
 from cuvision._gpu.taps import describe_axes
 
 
@@ -36,7 +36,7 @@ def grid_sample_backward_input(
 
     def add(like: Array, totals: Array, peaks: Array | None, summing: Summing) -> None:
         image_step, channel_step, *steps = steps_of(as_planes(like, channels_last))
-        options = sum_options(like, images.dtype, grads, grid)
+        options = real_options(like, images.dtype, grads, grid)
         launch = load_kernel(
             "grid_sample_backward_input", "input_gradient",
             **options, TAPS=sampling.taps, DIMS=len(size), EXACT=int(deterministic),

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from cuvision._core.dtypes import Array
+from cuvision._core.dtypes import Array, DType, compute_dtype
 from cuvision._gpu.loader import blocks_for, steps_of, type_name
 
 # Kernels may add to an offset or double a length without leaving 32 bits.
@@ -58,15 +58,16 @@ def describe_result(out: Array, pack: int) -> Result:
     return Result._make((*steps_of(out), storage_of(out), _has_packs(out, pack)))
 
 
-def plan_access(inputs: list[Array], channels_last: bool, *others: Array) -> Access:
+def plan_access(inputs: list[Array], channels_last: bool, *others: Array, run: int = 0) -> Access:
     """For [N, C, ...] `inputs` that share their channels. `others` are the kernel's other arrays.
 
-    `channels_last` is the result's.
+    `channels_last` is the result's. With a `run`, no vector spans two runs of that many channels.
     """
     images = inputs[0]
     pack = _VECTOR_BYTES // images.itemsize
     # Sixteen uint8 channels would take too many registers once they are floats.
     is_vectored = images.itemsize > 1 and all(_has_packs(array, pack) for array in inputs)
+    is_vectored &= run % pack == 0
     pack = pack if is_vectored else STRIDED_PACK
     # A warp along the channels serves channels-last memory, and one along the locations serves
     # planes. Four lanes, for a mix of the two, leave neither side with part-used sectors.
@@ -88,6 +89,12 @@ def image_options(data: Array, is_vectored: bool, *others: Array) -> dict[str, s
         "INDEX": "int" if is_narrow else "int64",
         "VECTORED": int(is_vectored),
     }
+
+
+def real_options(like: Array, dtype: DType, *others: Array) -> dict[str, str | int]:
+    """For a kernel whose DATA is the compute type of `dtype`. The arrays set its index type."""
+    own: dict[str, str | int] = {"DATA": type_name(compute_dtype(dtype))}
+    return image_options(like, False, *others) | own
 
 
 def _has_packs(images: Array, pack: int) -> bool:

@@ -3,9 +3,9 @@
 from cuvision._core.attention import Attention
 from cuvision._core.dtypes import Array
 from cuvision._gpu.attention import Heads, describe_heads, launch_on_heads
-from cuvision._gpu.images import lanes_for
+from cuvision._gpu.images import lanes_for, real_options
 from cuvision._gpu.loader import load_kernel, steps_of
-from cuvision._gpu.sums import Summing, sum_options, summed
+from cuvision._gpu.sums import Summing, summed
 
 
 def ms_deform_attn_backward_value(grads: Array, attention: Attention, deterministic: bool) -> Array:
@@ -13,7 +13,7 @@ def ms_deform_attn_backward_value(grads: Array, attention: Attention, determinis
     value, _, locations, weights = attention
 
     def add(like: Array, totals: Array, peaks: Array | None, summing: Summing) -> None:
-        options = sum_options(like, value.dtype, grads, locations, weights)
+        options = real_options(like, value.dtype, grads, locations, weights)
         launch = load_kernel(
             "ms_deform_attn_backward_value", "value_gradient", **options, EXACT=int(deterministic)
         )

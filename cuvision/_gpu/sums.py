@@ -7,7 +7,6 @@ import cupy
 import numpy as np
 
 from cuvision._core.dtypes import Array, DType, compute_dtype
-from cuvision._gpu.images import image_options
 from cuvision._gpu.loader import blocks_for, capped_grid, load_kernel, type_name
 from cuvision._gpu.sources import constant
 
@@ -22,12 +21,6 @@ class Summing(NamedTuple):
 # add(like, totals, peaks, summing) launches a kernel that adds into contiguous sums. `like` has
 # their shape and steps, and is not to be read.
 Adder: TypeAlias = Callable[[Array, Array, Array | None, Summing], None]
-
-
-def sum_options(like: Array, dtype: DType, *others: Array) -> dict[str, str | int]:
-    """For a kernel that adds into the sums of a `dtype` gradient. `others` are its other arrays."""
-    own: dict[str, str | int] = {"DATA": type_name(compute_dtype(dtype))}
-    return image_options(like, False, *others) | own
 
 
 def summed(add: Adder, shape: tuple[int, ...], dtype: DType, terms: int, is_exact: bool) -> Array:

@@ -34,10 +34,13 @@ def _argsort(dtype, indices, data, _keys, shape):
 
 
 def _matmul(first, second, out=None):
+    """As cuBLAS and hipBLAS under CuPy: float16 is summed in float32, and rounded once."""
     control.running_totals().matmuls += 1
-    product = np.matmul(
-        *(_memory(a.data.ptr, a.dtype, a.shape, a.strides) for a in (first, second))
-    )
-    out = cupy.empty(product.shape, product.dtype) if out is None else out
+    assert first.dtype == second.dtype in (np.float16, np.float32, np.float64)
+    assert first.device == second.device == cupy.cuda.Device()
+    operands = (_memory(a.data.ptr, a.dtype, a.shape, a.strides) for a in (first, second))
+    product = np.matmul(*operands, dtype=np.promote_types(first.dtype, np.float32))
+    out = cupy.empty(product.shape, first.dtype) if out is None else out
+    assert (out.shape, out.dtype) == (product.shape, first.dtype)
     _memory(out.data.ptr, out.dtype, out.shape, out.strides)[...] = product
     return out

@@ -1,0 +1,113 @@
+"""Batch normalisation: statistics in float64, then one multiply-add for each element."""
+
+import functools
+
+import numpy as np
+
+from cuvision._core.dtypes import FLOAT64, Array, compute_dtype
+from cuvision._core.normalization import Normalization
+from cuvision._cpu.channel_sums import Flattening, flattening_of, moments
+from cuvision._cpu.channels import load_run, store_run
+from cuvision._cpu.jit import DenseInput, DenseOutput, inline, kernel
+from cuvision._cpu.memory import peek
+from cuvision._cpu.simd import Vector, fma, minimum, splat
+from cuvision._cpu.threads import spread
+
+_LANES = 16
+_CENTRE, _SCALE, _SHIFT, _GRAD_SCALE = range(4)
+
+
+@np.errstate(all="ignore")
+def batch_norm(images: Array, normalization: Normalization, out: Array) -> None:
+    """`out` is dense. In training, the running statistics are updated."""
+    running_mean, running_var, weight, bias, training, momentum, eps = normalization
+    form = flattening_of(out)
+    values = form.of(images, images.dtype)
+    mean, residue, variance = statistics(form, values, normalization, images.shape[1])
+    scale = (1 if weight is None else weight) / np.sqrt(variance + eps)
+    shift = (0 if bias is None else bias) - residue * scale if training else bias
+    apply(
+        form, values, values, [mean, scale, 0 if shift is None else shift], form.of(out, out.dtype)
+    )
+    if training and running_mean is not None:
+        count = images.size // images.shape[1]
+        unbiased = variance * count / (count - 1)
+        for running, batch in ((running_mean, mean + residue), (running_var, unbiased)):
+            running[...] = (1 - momentum) * running.astype(FLOAT64) + momentum * batch
+
+
+def statistics(
+    form: Flattening, values: Array, normalization: Normalization, channels: int
+) -> tuple[Array, Array, Array]:
+    """In float64: the mean as the compute type holds it, the rest of it, and the variance."""
+    if not normalization.training:
+        mean, variance = (array.astype(FLOAT64) for array in normalization[:2])
+        return mean, np.zeros(channels), variance
+    real, count = compute_dtype(values.dtype), values.size // channels
+    centre = (values[0, 0, :channels] if form.is_channels_last else values[0, :, 0]).astype(FLOAT64)
+    centre[~np.isfinite(centre)] = 0
+    # Any value is a good enough centre while the sums have 29 bits to spare over the data.
+    if real == FLOAT64:
+        centre += moments(form, values, values, np.stack([centre, centre]))[0] / count
+    offset, squares = moments(form, values, values, np.stack([centre, centre])) / count
+    mean = (centre + offset).astype(real).astype(FLOAT64)
+    return mean, centre - mean + offset, np.maximum(squares - offset**2, 0)
+
+
+def apply(form: Flattening, values: Array, grads: Array, rows: list[Array], out: Array) -> None:
+    """``(values - rows[0]) * rows[1] + rows[2]``, plus `grads` times any fourth row."""
+    table = np.empty((len(rows), len(rows[0])), compute_dtype(values.dtype))
+    for number, row in enumerate(rows):
+        table[number] = row
+    work = functools.partial(
+        _apply, values, grads, form.repeated(table), form.is_channels_last, out
+    )
+    spread(work, 0, out.size, 0.2 * out.size)
+
+
+@inline
+def _coefficient(
+    table: Array, at: tuple[int, int], remaining: int, is_channels_last: bool
+) -> Vector:
+    return (
+        load_run(table, at, remaining, _LANES)
+        if is_channels_last
+        else splat(peek(table, at), _LANES)
+    )
+
+
+@kernel
+def _apply(
+    values: DenseInput,
+    grads: DenseInput,
+    table: DenseInput,
+    is_channels_last: bool,
+    out: DenseOutput,
+    start: int,
+    stop: int,
+) -> None:
+    """Elements [start, stop)."""
+    _, rows, run = out.shape
+    line, begin = divmod(start, run)
+    outer, row = divmod(line, rows)
+    while start < stop:
+        end = minimum(begin + stop - start, run)
+        for place in range(begin, end, _LANES):
+            at, remaining, own = (
+                (outer, row, place),
+                end - place,
+                place if is_channels_last else row,
+            )
+            centred = load_run(values, at, remaining, _LANES) - _coefficient(
+                table, (_CENTRE, own), remaining, is_channels_last
+            )
+            scale = _coefficient(table, (_SCALE, own), remaining, is_channels_last)
+            result = fma(
+                centred, scale, _coefficient(table, (_SHIFT, own), remaining, is_channels_last)
+            )
+            if len(table) > _GRAD_SCALE:
+                scale = _coefficient(table, (_GRAD_SCALE, own), remaining, is_channels_last)
+                result = fma(load_run(grads, at, remaining, _LANES), scale, result)
+            store_run(out, at, remaining, result, _LANES)
+        start, begin = start + end - begin, 0
+        outer, row = (outer, row + 1) if row + 1 < rows else (outer + 1, 0)

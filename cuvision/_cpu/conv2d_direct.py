@@ -1,0 +1,116 @@
+"""Direct convolution, with a vector along the result's channels."""
+
+import numpy as np
+
+from cuvision._core.allocation import aligned_empty
+from cuvision._core.blocks import Block
+from cuvision._core.convolutions import Convolution
+from cuvision._core.dtypes import Array, DType, compute_dtype
+from cuvision._core.staging import filling
+from cuvision._core.windows import Window
+from cuvision._cpu.channels import lanes_for_run, load_run, store_run
+from cuvision._cpu.jit import DenseInput, Input, Output, Static, kernel
+from cuvision._cpu.memory import load, peek
+from cuvision._cpu.simd import fma
+from cuvision._cpu.windows import column_taps, for_each_block, has_joined_taps, row_taps, staged
+
+_PIXELS = 4  # that share each vector of weights; with 16 lanes, enough sums to keep AVX2 busy
+
+
+def conv2d_direct(convolution: Convolution, bias: Array | None, out: Array) -> None:
+    images, weight, window, _ = convolution
+    real, is_depthwise = compute_dtype(out.dtype), convolution.is_depthwise
+    groups = 1 if is_depthwise else convolution.groups
+    outputs = len(weight) // groups
+    lanes = lanes_for_run(outputs) if is_depthwise else 8 if outputs <= 8 else 16
+    filters = _arrange_filters(weight, bias, groups, lanes, real)
+
+    def work(block: Block) -> None:
+        read = window.read_by(block, images.shape[2:])
+        moved = window.between(read, block)
+        with filling(out[block], real) as room:
+            if is_depthwise:
+                own = filters[0, block.channels.start // lanes :]
+                _filter_planes(staged(images[read]), moved, own, room, lanes)
+            else:
+                _convolve(staged(images[read]), moved, filters, room, lanes)
+
+    cost = out.size * weight[0].size * (0.06 if is_depthwise else 0.03)
+    for_each_block(work, images, out, cost, mixes_channels=not is_depthwise)
+
+
+def _arrange_filters(
+    weight: Array, bias: Array | None, groups: int, lanes: int, real: DType
+) -> Array:
+    """[group, vector, term, lane]. The terms go by tap, then channel, and end with the bias."""
+    outputs, terms = len(weight) // groups, weight[0].size
+    table = np.zeros((groups, -(-outputs // lanes) * lanes, terms + 1), real)
+    table[:, :outputs, :terms] = weight.transpose(0, 2, 3, 1).reshape(groups, outputs, terms)
+    if bias is not None:
+        table[:, :outputs, terms] = bias.reshape(groups, outputs)
+    arranged = table.reshape(groups, -1, lanes, terms + 1).swapaxes(2, 3)
+    filters = aligned_empty(arranged.shape, real)
+    filters[...] = arranged
+    return filters
+
+
+@kernel
+def _filter_planes(
+    images: Input, window: Window, filters: DenseInput, out: Output, lanes: Static
+) -> None:
+    count, channels, rows, columns = out.shape
+    for line in range(count * rows):
+        image, row = divmod(line, rows)
+        top, first_row, row_stop = row_taps(window, row, images)
+        for column in range(columns):
+            left, first, end = column_taps(window, column, images)
+            for channel in range(0, channels, lanes):
+                vector, remaining = channel // lanes, channels - channel
+                total = load(filters, (vector, window.rows * window.columns, 0), lanes)
+                for down in range(first_row, row_stop):
+                    y = top + down * window.row_dilation
+                    for across in range(first, end):
+                        at = image, channel, y, left + across * window.column_dilation
+                        weights = load(filters, (vector, down * window.columns + across, 0), lanes)
+                        total = fma(load_run(images, at, remaining, lanes), weights, total)
+                store_run(out, (image, channel, row, column), remaining, total, lanes)
+
+
+@kernel
+def _convolve(
+    images: Input, window: Window, filters: DenseInput, out: Output, lanes: Static
+) -> None:
+    groups, vectors, terms, _ = filters.shape
+    count, _, rows, columns = out.shape
+    inputs, outputs, steps = images.shape[1] // groups, out.shape[1] // groups, images.strides
+    is_joined = has_joined_taps(window, images, inputs)
+    for item in range(count * rows * groups * vectors):
+        line, part = divmod(item, groups * vectors)
+        (image, row), (group, vector) = divmod(line, rows), divmod(part, vectors)
+        top, first_row, row_stop = row_taps(window, row, images)
+        channel, remaining = group * outputs + vector * lanes, outputs - vector * lanes
+        column = 0
+        while column < columns:
+            left, first, end = column_taps(window, column, images)
+            _, far_first, far_end = column_taps(window, column + _PIXELS - 1, images)
+            # Where the next pixels' taps differ, as at an edge, all four sums are of this one.
+            is_whole = column + _PIXELS <= columns and first == far_first and end == far_end
+            step = window.column_stride * steps[3] if is_whole else 0
+            taps = end - first if is_joined and end > first else 1
+            a = b = c = d = load(filters, (group, vector, terms - 1, 0), lanes)
+            for down in range(first_row, row_stop):
+                read = image * steps[0] + (top + down * window.row_dilation) * steps[2]
+                for across in range(first, end, taps):
+                    at = read + (left + across * window.column_dilation) * steps[3]
+                    at += group * inputs * images.itemsize
+                    term = (down * window.columns + across) * inputs
+                    for offset in range(taps * inputs):
+                        weights = load(filters, (group, vector, term + offset, 0), lanes)
+                        a = fma(weights, peek(images, at), a)
+                        b = fma(weights, peek(images, at + step), b)
+                        c = fma(weights, peek(images, at + 2 * step), c)
+                        d = fma(weights, peek(images, at + 3 * step), d)
+                        at += images.itemsize
+            for pixel in range(_PIXELS if is_whole else 1):
+                store_run(out, (image, channel, row, column), remaining, (a, b, c, d)[pixel], lanes)
+                column += 1

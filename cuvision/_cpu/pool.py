@@ -1,0 +1,130 @@
+"""Max and average pooling, with a vector along the channels."""
+
+import numpy as np
+
+from cuvision._core.blocks import Block
+from cuvision._core.dtypes import FLOAT64, INDEX, Array, DType, compute_dtype
+from cuvision._core.pooling import NO_PIXEL, Divisor, Pooling
+from cuvision._core.staging import filling
+from cuvision._core.windows import Window
+from cuvision._cpu.channels import lanes_for_run, load_run, store_run
+from cuvision._cpu.jit import DenseInput, Input, Output, Static, kernel
+from cuvision._cpu.memory import peek, zero_of
+from cuvision._cpu.simd import cast, maximum, splat, where
+from cuvision._cpu.windows import column_taps, for_each_block, row_taps, staged
+
+_NO_INDICES = np.empty((0, 0, 0, 0), INDEX)
+
+
+def pool(images: Array, pooling: Pooling, out: Array, indices: Array | None = None) -> None:
+    window, divisor = pooling
+    real = compute_dtype(images.dtype)
+
+    def take_maxima(block: Block) -> None:
+        with filling(out[block], real) as room:
+            if indices is None:
+                find_maxima(images, window, block, room, _NO_INDICES)
+            else:  # copied as the floats that have their bits
+                with filling(indices[block].view(FLOAT64), FLOAT64) as found:
+                    find_maxima(images, window, block, room, found.view(INDEX))
+
+    def take_means(block: Block) -> None:
+        read = window.read_by(block, images.shape[2:])
+        with filling(out[block], real) as room:
+            own = rows[block.rows], columns[block.columns]
+            _average(staged(images[read]), window.between(read, block), *own, room, lanes)
+
+    if divisor is not None:
+        rows, columns = divisors(window, divisor, images, out, real)
+        lanes = lanes_for_run(images.shape[1])
+    work = take_maxima if divisor is None else take_means
+    for_each_block(work, images, out, 0.06 * out.size * window.taps)
+
+
+def find_maxima(images: Array, window: Window, block: Block, out: Array, indices: Array) -> None:
+    """Fill channels-last arrays for a block of the result. `indices` may be empty."""
+    read, width = window.read_by(block, images.shape[2:]), images.shape[3]
+    origin = read.rows.start * width + read.columns.start
+    # Indices take twice the registers that values do.
+    lanes = 8 if indices.size else lanes_for_run(images.shape[1])
+    _maximise(
+        staged(images[read]), window.between(read, block), out, indices, origin, width, lanes,
+        indices.size > 0,
+    )  # fmt: skip
+
+
+def divisors(
+    window: Window, divisor: Divisor, images: Array, out: Array, real: DType
+) -> list[Array]:
+    """For each row of the result and for each column. A mean divides by the product of two."""
+    if divisor.fixed:
+        return [np.full(out.shape[2], divisor.fixed, real), np.ones(out.shape[3], real)]
+    counts = []
+    for axis in range(2):
+        taps, stride, _, before = window[axis::2]
+        starts, margin = np.arange(out.shape[2 + axis]) * stride - before, divisor[axis]
+        stops = np.minimum(starts + taps, images.shape[2 + axis] + margin)
+        counts.append((stops - np.maximum(starts, -margin)).astype(real))
+    return counts
+
+
+@kernel
+def _maximise(
+    images: Input,
+    window: Window,
+    out: Output,
+    indices: Output,
+    origin: int,
+    width: int,
+    lanes: Static,
+    has_indices: Static,
+) -> None:
+    """`origin` is the index of the first of these pixels, and `width` the step to the next row."""
+    count, channels, rows, columns = out.shape
+    for line in range(count * rows):
+        image, row = divmod(line, rows)
+        top, first_row, row_stop = row_taps(window, row, images)
+        for column in range(columns):
+            left, first, end = column_taps(window, column, images)
+            for channel in range(0, channels, lanes):
+                best = splat(cast(-np.inf, zero_of(out)), lanes)
+                index, remaining = splat(zero_of(indices) + NO_PIXEL, lanes), channels - channel
+                for down in range(first_row, row_stop):
+                    y = top + down * window.row_dilation
+                    for across in range(first, end):
+                        x = left + across * window.column_dilation
+                        value = load_run(images, (image, channel, y, x), remaining, lanes)
+                        if has_indices:
+                            wins = (value > best) | (value != value) | (index < 0)
+                            index = where(wins, origin + y * width + x, index)
+                        best = where(value != value, value, maximum(value, best))
+                store_run(out, (image, channel, row, column), remaining, best, lanes)
+                if has_indices:
+                    store_run(indices, (image, channel, row, column), remaining, index, lanes)
+
+
+@kernel
+def _average(
+    images: Input,
+    window: Window,
+    row_divisors: DenseInput,
+    column_divisors: DenseInput,
+    out: Output,
+    lanes: Static,
+) -> None:
+    count, channels, rows, columns = out.shape
+    zero = splat(zero_of(out), lanes)
+    for line in range(count * rows):
+        image, row = divmod(line, rows)
+        top, first_row, row_stop = row_taps(window, row, images)
+        for column in range(columns):
+            left, first, end = column_taps(window, column, images)
+            divisor = peek(row_divisors, (row,)) * peek(column_divisors, (column,))
+            for channel in range(0, channels, lanes):
+                total, remaining = zero, channels - channel
+                for y in range(top + first_row, top + row_stop):
+                    part = zero  # a large window's sum would outgrow its terms
+                    for x in range(left + first, left + end):
+                        part += load_run(images, (image, channel, y, x), remaining, lanes)
+                    total += part
+                store_run(out, (image, channel, row, column), remaining, total / divisor, lanes)

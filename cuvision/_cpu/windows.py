@@ -1,0 +1,100 @@
+"""Kernels that slide a window over channels-last blocks, which are staged to stay in cache."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import TypeAlias
+
+from cuvision._core.blocks import Block, blocks_of, even_slices
+from cuvision._core.dtypes import Array, compute_dtype
+from cuvision._core.staging import channels_last
+from cuvision._core.windows import Window
+from cuvision._cpu.channels import MAX_LANES
+from cuvision._cpu.jit import inline
+from cuvision._cpu.simd import maximum, minimum
+from cuvision._cpu.threads import share, threads_for
+
+_BLOCK_BYTES = 1 << 19  # smaller blocks lose more to Python than they gain from the cache
+
+# Along one axis: the pixel of a window's tap 0, its first tap on the image, and the end of those.
+Taps: TypeAlias = tuple[int, int, int]
+
+
+def plan_blocks(
+    images: Array, out: Array, threads: int, takes_whole_pixels: bool
+) -> list[list[Block]]:
+    """Blocks of `out`, small enough with their share of `images`. Those in a list share planes."""
+    count, channels, rows, columns = out.shape
+    area = max(rows * columns, math.prod(images.shape[2:]))
+    depth = max(channels, images.shape[1])
+    room = _BLOCK_BYTES // compute_dtype(images.dtype).itemsize
+    room = min(room, count * depth * area // threads + 1)
+    if not takes_whole_pixels:
+        depth = min(max(room // area // MAX_LANES, 1) * MAX_LANES, depth)
+    most = room * rows * columns // (area * depth)
+    parts = list(blocks_of(1, (rows, columns), most))
+    return [
+        [Block(own, slice(channel, channel + depth), *part[2:]) for part in parts]
+        for own in even_slices(count, most // (rows * columns))
+        for channel in range(0, channels, depth)
+    ]
+
+
+def for_each_block(
+    work: Callable[[Block], None],
+    images: Array,
+    out: Array,
+    cost: float,
+    mixes_channels: bool = False,
+) -> None:
+    """Call `work` on blocks that cover `out`. Its sums take `cost` nanoseconds in all."""
+
+    def worker(mine: Iterator[Block]) -> None:
+        for block in mine:
+            work(block)
+
+    threads = threads_for(cost + 0.3 * (images.size + out.size))
+    planned = plan_blocks(images, out, threads, mixes_channels or has_runs(out))
+    share(worker, [block for blocks in planned for block in blocks], threads)
+
+
+def has_runs(images: Array) -> bool:
+    """Whether each pixel's channels are adjacent."""
+    return bool(images.strides[1] == images.itemsize or images.shape[1] == 1)
+
+
+def staged(images: Array) -> Array:
+    """In the compute type, with adjacent channels."""
+    real = compute_dtype(images.dtype)
+    return images if images.dtype == real and has_runs(images) else channels_last(images, real)
+
+
+@inline
+def _taps_inside(start: int, taps: int, dilation: int, length: int) -> Taps:
+    first = 0 if start >= 0 else minimum((dilation - 1 - start) // dilation, taps)
+    if start + (taps - 1) * dilation < length:
+        return start, first, taps
+    return start, first, maximum((length - start + dilation - 1) // dilation, first)
+
+
+@inline
+def row_taps(window: Window, row: int, images: Array) -> Taps:
+    start = row * window.row_stride - window.top
+    return _taps_inside(start, window.rows, window.row_dilation, images.shape[2])
+
+
+@inline
+def column_taps(window: Window, column: int, images: Array) -> Taps:
+    start = column * window.column_stride - window.left
+    return _taps_inside(start, window.columns, window.column_dilation, images.shape[3])
+
+
+@inline
+def windows_over(position: int, span: int, stride: int, count: int) -> tuple[int, int]:
+    """Which of `count` windows span a position, which counts from the padding's edge."""
+    return maximum((position - span) // stride + 1, 0), minimum(position // stride + 1, count)
+
+
+@inline
+def has_joined_taps(window: Window, images: Array, channels: int) -> bool:
+    """Whether a group's channels run on from one tap of a row into the next."""
+    return bool(images.strides[3] * window.column_dilation == channels * images.itemsize)

@@ -1,0 +1,74 @@
+"""Launches ``batch_norm.cu`` and ``batch_norm_channels.cu``."""
+
+from typing import Any, NamedTuple
+
+import cupy
+
+from cuvision._core.dtypes import Array, compute_dtype
+from cuvision._core.normalization import Normalization
+from cuvision._gpu.channel_sums import partial_moments
+from cuvision._gpu.images import describe_images, describe_result, plan_access
+from cuvision._gpu.items import items_like, shape_for
+from cuvision._gpu.loader import blocks_for, load_kernel, type_name
+from cuvision._gpu.sources import constant
+
+_THREADS = constant("batch_norm_channels", "THREADS")
+_LARGEST_PACK = 8
+
+
+class Channels(NamedTuple):
+    count: int  # type: ignore[assignment]
+    parts: int
+    sums: int
+    pitch: int
+    values: float
+
+
+class Settings(NamedTuple):
+    training: bool
+    momentum: float
+    eps: float
+
+
+def batch_norm(images: Array, normalization: Normalization, out: Array) -> None:
+    """In training, the running statistics are updated."""
+    centres, table = centres_of(images, normalization), new_table(images)
+    partial = partial_moments(images, None, centres) if normalization.training else None
+    settings = Settings(*normalization[4:])
+    on_channels("prepare_forward", images, partial, centres, *normalization[:4], settings, table)
+    apply([images], table, out)
+
+
+def centres_of(images: Array, normalization: Normalization) -> Array:
+    if not normalization.training:
+        return normalization.running_mean
+    centres = cupy.empty(images.shape[1], compute_dtype(images.dtype))
+    on_channels("find_centres", images, partial_moments(images, None, None), centres)
+    return centres
+
+
+def new_table(images: Array) -> Array:
+    return cupy.empty((4, _pitch(images)), compute_dtype(images.dtype))
+
+
+def _pitch(images: Array) -> int:
+    return blocks_for(images.shape[1], _LARGEST_PACK) * _LARGEST_PACK
+
+
+def on_channels(kernel: str, images: Array, partial: Array | None, *arguments: Any) -> None:
+    count = images.shape[1]
+    parts, sums = (0, 0) if partial is None else partial.shape[:2]
+    channels = Channels(count, parts, sums, _pitch(images), images.size // count)
+    load_kernel("batch_norm_channels", kernel, REAL=type_name(compute_dtype(images.dtype)))(
+        (blocks_for(count, _THREADS),), (_THREADS,), partial, channels, *arguments
+    )
+
+
+def apply(inputs: list[Array], table: Array, out: Array) -> None:
+    """`inputs` are the values, and then perhaps the grads."""
+    options, pack, _ = plan_access(inputs, True, out, table)
+    items = items_like(out, pack, inputs[0])
+    load_kernel("batch_norm", "batch_norm", **options, WITH_GRADS=len(inputs) - 1)(
+        *shape_for(items), inputs[0], describe_images(inputs[0]), inputs[-1],
+        describe_images(inputs[-1]), table, table.shape[1], items, out, describe_result(out, pack),
+    )  # fmt: skip

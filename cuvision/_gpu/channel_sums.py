@@ -1,0 +1,27 @@
+"""Launches ``channel_sums.cu``."""
+
+import cupy
+
+from cuvision._core.dtypes import Array, compute_dtype
+from cuvision._gpu.images import describe_images, plan_access
+from cuvision._gpu.items import parts_for, reduction_block
+from cuvision._gpu.loader import blocks_for, capped_grid, load_kernel
+
+
+def channel_sums(images: Array, out: Array) -> None:
+    out[...] = partial_moments(images, None, None)[:, 0].sum(axis=0)
+
+
+def partial_moments(images: Array, grads: Array | None, centres: Array | None) -> Array:
+    """[parts, 2, C], or with `grads` of the same dtype, [parts, 4, C]."""
+    inputs = [images] if grads is None else [images, grads]
+    access, channels = plan_access(inputs, True), images.shape[1]
+    block = reduction_block(access)
+    tiles = blocks_for(channels, access.pack * block[0])
+    parts = parts_for(images, tiles, block)
+    partial = cupy.empty((parts, 2 * len(inputs), channels), compute_dtype(images.dtype))
+    load_kernel("channel_sums", "channel_sums", **access.options, WITH_GRADS=len(inputs) - 1)(
+        (*capped_grid(tiles), parts), block, images, describe_images(images), inputs[-1],
+        describe_images(inputs[-1]), centres, partial,
+    )  # fmt: skip
+    return partial

@@ -1,0 +1,44 @@
+"""Launches ``conv2d_direct.cu``."""
+
+from typing import NamedTuple
+
+import cupy
+
+from cuvision._core.convolutions import Convolution
+from cuvision._core.dtypes import Array, compute_dtype
+from cuvision._gpu.copy_images import copy_images
+from cuvision._gpu.images import describe_images, plan_access
+from cuvision._gpu.items import describe_grouped, has_runs, items_of, shape_for
+from cuvision._gpu.loader import blocks_for, load_kernel
+from cuvision._gpu.sources import constant
+
+_ROWS = constant("conv2d_direct", "ROWS")
+
+
+class Filters(NamedTuple):
+    inputs: int
+    outputs: int
+    rows: int
+
+
+def conv2d_direct(convolution: Convolution, bias: Array | None, out: Array) -> None:
+    images, weight, window, (rows, columns) = convolution
+    is_depthwise = convolution.is_depthwise
+    groups = 1 if is_depthwise else convolution.groups
+    inputs, outputs = weight.shape[1], len(weight) // groups
+    run = outputs if is_depthwise else 1
+    _, pack, _ = plan_access([images], True, run=run)
+    packs = blocks_for(outputs, pack)
+    # What pads a pack is multiplied, but never stored.
+    table = cupy.empty((window.taps, inputs, groups, packs * pack), compute_dtype(out.dtype))
+    copy_images(
+        weight.reshape(groups, outputs, inputs, -1),
+        table[..., :outputs].transpose(2, 3, 1, 0),
+        None,
+    )
+    options, _, _ = plan_access([images], True, out, table, run=run)
+    items = items_of(len(out), groups * packs, (blocks_for(rows, _ROWS), columns), has_runs(images))
+    load_kernel("conv2d_direct", "conv2d_direct", **options, DEPTHWISE=int(is_depthwise))(
+        *shape_for(items), images, describe_images(images), window, table,
+        Filters(inputs, outputs, rows), bias, items, out, describe_grouped(out, pack, outputs),
+    )  # fmt: skip

@@ -1,0 +1,25 @@
+"""Launches ``fold.cu``."""
+
+from cuvision._core.dtypes import Array
+from cuvision._core.windows import Window
+from cuvision._gpu.images import plan_access
+from cuvision._gpu.items import describe_columns, describe_grouped, items_of, shape_for
+from cuvision._gpu.loader import blocks_for, load_kernel
+
+
+def fold(columns: Array, window: Window, sums: Array) -> None:
+    """Add [groups, N, rows, columns, taps * channels of a group] into channels-last `sums`."""
+    shape = describe_columns(columns, window.taps)
+    options, pack, _ = plan_access([sums], True, columns, run=shape.channels)
+    items = items_of(
+        len(sums), len(columns) * blocks_for(shape.channels, pack), sums.shape[2:], True
+    )
+    load_kernel("fold", "fold", **options)(
+        *shape_for(items),
+        columns,
+        shape,
+        window,
+        items,
+        sums,
+        describe_grouped(sums, pack, shape.channels),
+    )

@@ -1,0 +1,88 @@
+"""The launch side of ``items.cuh``, ``columns.cuh`` and ``reductions.cuh``."""
+
+import math
+from typing import NamedTuple
+
+import cupy
+
+from cuvision._core.dtypes import Array, compute_dtype
+from cuvision._gpu.images import ENOUGH_BLOCKS, Access, Result, describe_result
+from cuvision._gpu.loader import MOST_BLOCKS_X, blocks_for
+from cuvision._gpu.sources import constant
+
+THREADS = constant("channel_sums", "THREADS")
+_MOST_LANES = constant("channel_sums", "MOST_LANES")
+# Of a reduction: parts enough to fill a GPU, but few for one thread to add up afterwards.
+_MOST_PARTS, _PIXELS_PER_THREAD = 256, 8
+
+
+class Items(NamedTuple):
+    count: int  # type: ignore[assignment]
+    packs: int
+    rows: int
+    columns: int
+    channels_last: bool
+
+
+class Columns(NamedTuple):
+    pixels: int
+    length: int
+    rows: int
+    columns: int
+    channels: int
+
+
+def items_of(batch: int, packs: int, size: tuple[int, ...], channels_last: bool) -> Items:
+    rows, columns = size
+    return Items(batch * packs * rows * columns, packs, rows, columns, channels_last)
+
+
+def items_like(images: Array, pack: int, order: Array) -> Items:
+    """One for each pack at each pixel of `images`, as the elements of `order` lie."""
+    return items_of(
+        len(images), blocks_for(images.shape[1], pack), images.shape[2:], has_runs(order)
+    )
+
+
+def has_runs(images: Array) -> bool:
+    """Whether each pixel's channels are adjacent."""
+    return bool(abs(images.strides[1]) == images.itemsize)
+
+
+def shape_for(items: Items) -> tuple[tuple[int, int], tuple[int]]:
+    """The grid and the block."""
+    return grid_of(blocks_for(items.count, THREADS)), (THREADS,)
+
+
+def grid_of(blocks: int) -> tuple[int, int]:
+    rows = blocks_for(blocks, MOST_BLOCKS_X)
+    return blocks_for(blocks, rows), rows
+
+
+def describe_columns(columns: Array, taps: int) -> Columns:
+    _, count, rows, width, length = columns.shape
+    return Columns(count * rows * width, length, rows, width, length // taps)
+
+
+def describe_grouped(out: Array, pack: int, length: int) -> Result:
+    """For a kernel whose packs stay within groups of `length` channels."""
+    result = describe_result(out, pack)
+    return result._replace(has_packs=result.has_packs and length % pack == 0)
+
+
+def reduction_block(access: Access) -> tuple[int, int]:
+    lanes = min(access.lanes, _MOST_LANES)
+    return lanes, THREADS // lanes
+
+
+def parts_for(images: Array, blocks: int, block: tuple[int, int]) -> int:
+    """Into how many to split the pixels, which `blocks` blocks each go through."""
+    pixels = len(images) * math.prod(images.shape[2:])
+    worthwhile = blocks_for(pixels, block[1] * _PIXELS_PER_THREAD)
+    return min(worthwhile, blocks_for(ENOUGH_BLOCKS, blocks), _MOST_PARTS)
+
+
+def in_one_dtype(images: Array, grads: Array) -> tuple[Array, Array]:
+    """For a kernel that reads both as its DATA."""
+    dtype = images.dtype if images.dtype == grads.dtype else compute_dtype(images.dtype)
+    return cupy.asarray(images, dtype), cupy.asarray(grads, dtype)

@@ -1,0 +1,64 @@
+"""The "direct" algorithm: each window is summed where it lies."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from cuvision._core.arrays import backend_for
+from cuvision._core.convolutions import Convolution
+from cuvision._core.dtypes import Array
+from cuvision._core.windows import Window
+
+
+class _Phase(NamedTuple):
+    """Along one axis, the input's pixels that lie whole strides apart, and the taps they meet."""
+
+    pixels: slice
+    taps: slice  # of the flipped filter
+    dilation: int
+    before: int
+
+
+def forward(convolution: Convolution, bias: Array | None, out: Array) -> None:
+    backend_for(out, "conv2d_direct")(convolution, bias, out)
+
+
+def input_gradient(convolution: Convolution, grads: Array, out: Array) -> None:
+    """For each phase, a convolution of `grads` with no stride. So no tap is spent on a gap."""
+    window = convolution.window
+    filters = reversed_filters(convolution)
+    rows, columns = (list(_phases(window, axis, out.shape[2 + axis])) for axis in range(2))
+    if len(rows) * len(columns) < math.prod(map(min, window.strides, out.shape[2:])):
+        out.fill(0)
+    for row, column in itertools.product(rows, columns):
+        weight, own = filters[..., row.taps, column.taps], out[..., row.pixels, column.pixels]
+        phase = Window._make(
+            (*weight.shape[2:], 1, 1, row.dilation, column.dilation, row.before, column.before)
+        )
+        forward(Convolution(grads, weight, phase, own.shape[2:]), None, own)
+
+
+def weight_gradient(convolution: Convolution, grads: Array, out: Array) -> None:
+    backend_for(out, "conv2d_direct_weight")(convolution, grads, out)
+
+
+def reversed_filters(convolution: Convolution) -> Array:
+    """[C, O / groups, kh, kw], flipped: the filters that lead from the result back to the input."""
+    weight, groups = convolution.weight, convolution.groups
+    grouped = weight.reshape(groups, -1, *weight.shape[1:]).swapaxes(1, 2)
+    return grouped.reshape(-1, *grouped.shape[2:])[..., ::-1, ::-1]
+
+
+def _phases(window: Window, axis: int, length: int) -> Iterator[_Phase]:
+    """Those that meet a tap."""
+    taps, stride, dilation, before = window[axis::2]
+    common = math.gcd(stride, dilation)
+    period = stride // common
+    for tap in range(min(taps, period)):
+        # Flipped, this tap joins the result's pixel r to the input's pixel r * stride + reach.
+        lead, first = divmod((taps - 1 - tap) * dilation - before, stride)
+        if first < length:
+            yield _Phase(
+                slice(first, None, stride), slice(tap, None, period), dilation // common, lead
+            )

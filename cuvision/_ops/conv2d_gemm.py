@@ -1,0 +1,79 @@
+"""The "gemm" algorithm: windows copied into columns, and matrix products."""
+
+from cuvision._core.arrays import backend_for
+from cuvision._core.blocks import Block
+from cuvision._core.convolutions import Convolution
+from cuvision._core.dtypes import Array, DType, compute_dtype
+from cuvision._core.staging import channels_last, copy_images, dense, filling, pixels_of
+from cuvision._core.windows import Window
+from cuvision._ops import products
+
+_POINT = Window(1, 1, 1, 1, 1, 1, 0, 0)
+_LEAST_PLANE = 256  # pixels; smaller images are better multiplied several at a time
+
+
+def forward(convolution: Convolution, bias: Array | None, out: Array) -> None:
+    convolution, dtype = _without_stride(convolution), products.product_dtype(out, out.dtype)
+    count, _, rows, columns = out.shape
+    has_planes = out.dtype == dtype and out.flags.c_contiguous
+    if (
+        _is_own_columns(convolution)
+        and has_planes
+        and (count == 1 or rows * columns >= _LEAST_PLANE)
+    ):
+        filters = dense(convolution.weight, dtype).reshape(1, out.shape[1], -1)
+        planes = dense(convolution.images, dtype).reshape(count, -1, rows * columns)
+        products.multiply(filters, planes, out.reshape(count, -1, rows * columns))
+        if bias is not None:
+            copy_images(out, out, bias)
+    else:
+        products.forward(convolution, _unfolder(convolution, dtype), dtype, bias, out)
+
+
+def input_gradient(convolution: Convolution, grads: Array, out: Array) -> None:
+    if _is_own_columns(convolution):
+        forward(
+            Convolution(grads, convolution.weight.swapaxes(0, 1), _POINT, out.shape[2:]), None, out
+        )
+        return
+    window, fold = convolution.window, backend_for(out, "fold")
+    with filling(out, compute_dtype(out.dtype)) as sums:
+        sums.fill(0)
+        for block, columns in products.column_gradients(convolution, grads):
+            read = window.read_by(block, out.shape[2:])
+            fold(columns, window.between(read, block), sums[read])
+
+
+def weight_gradient(convolution: Convolution, grads: Array, out: Array) -> None:
+    convolution = _without_stride(convolution)
+    unfold = _unfolder(convolution, compute_dtype(out.dtype))
+    products.weight_gradient(convolution, unfold, grads, out)
+
+
+def _without_stride(convolution: Convolution) -> Convolution:
+    """A 1×1 convolution with a stride is one without, on a view."""
+    images, weight, window, size = convolution
+    if window.taps > 1 or window.top or window.left:
+        return convolution
+    return Convolution(
+        images[..., :: window.row_stride, :: window.column_stride], weight, _POINT, size
+    )
+
+
+def _is_own_columns(convolution: Convolution) -> bool:
+    images, _, window, size = convolution
+    return window == _POINT and images.shape[2:] == size and convolution.groups == 1
+
+
+def _unfolder(convolution: Convolution, dtype: DType) -> products.Unfold:
+    if _is_own_columns(convolution):
+        return lambda block, room: pixels_of(channels_last(convolution.images[block], dtype))[None]
+    images, window = channels_last(convolution.images, dtype), convolution.window
+
+    def unfold(block: Block, room: Array) -> Array:
+        read = window.read_by(block, images.shape[2:])
+        columns = products.columns_in(room, convolution, block)
+        backend_for(images, "unfold")(images[read], window.between(read, block), columns)
+        return columns
+
+    return unfold
