@@ -23,7 +23,7 @@ FOR_GPU := $(if $(GPU),.venv/installed-$(GPU))
 CAN_EMULATE := $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m))
 PYTEST := $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal
 
-.PHONY: help demo yolo two-stage register test lint kernels bench emulator hiprtc clean
+.PHONY: help demo yolo two-stage register detect test lint kernels bench emulator hiprtc clean
 
 help: ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1: \2/p' Makefile
@@ -39,6 +39,9 @@ two-stage: .venv/installed-examples $(FOR_GPU) ## propose, crop and turn regions
 
 register: .venv/installed-examples $(FOR_GPU) ## register two photographs by gradient descent
 	$(BIN)/python examples/register.py --output build/register.png $(ARGS)
+
+detect: .venv/installed-detect $(FOR_GPU) ## find objects with DETR (downloads 167 MB)
+	$(BIN)/python examples/detect.py --output build/detect.png $(ARGS)
 
 test: .venv/installed-dev $(FOR_GPU) hiprtc ## test both backends, on a GPU or else emulated
 ifneq ($(GPU),)

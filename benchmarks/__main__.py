@@ -5,9 +5,11 @@ import re
 
 from benchmarks import (
     boxes,
+    convolutions,
     cpu,
     gpu,
     grid_sample,
+    layers,
     limits,
     ms_deform_attn,
     multiclass_nms,
@@ -28,6 +30,7 @@ def main() -> None:
     options = parser.parse_args()
     parts = [options.only] if options.only else PARTS
     modules = (nms, soft_nms, multiclass_nms, boxes, regions, grid_sample, warp, ms_deform_attn)
+    modules += (convolutions, layers)
     rows = [row for module in modules for row in module.ROWS if re.search(options.match, row.label)]
     if "cpu" in parts:
         cpu.run(rows, options.rounds)

@@ -19,6 +19,9 @@ class Case:
     peers: dict[str, Callable[..., Callable[[], Any]]] = field(default_factory=dict)
     # For each library whose result has a form of its own, what makes it one to compare.
     digests: dict[str, Callable[[Any], Any]] = field(default_factory=dict)
+    # On a GPU, the positions of the arrays that take the first one's dtype, and its layout.
+    operands: tuple[int, ...] = ()
+    images: tuple[int, ...] = ()
 
     def digest(self, name: str, result: Any) -> Any:
         return self.digests[name](result) if name in self.digests else to_numpy(result)

@@ -91,17 +91,28 @@ def _contestants(
     first = first.astype(dtype)
     input_bytes = sum(array.nbytes for array in (first, *rest))
     copies = min(3 * cache_bytes // input_bytes + 1, _MOST_COPIES)
+    laid_out = (0, *case.images) if to_layout else ()
     ours, theirs = [], []
     for copy in range(max(copies, len(case.variants))):
-        data = cupy.asarray(first.transpose(to_layout).copy() if to_layout else first)
-        others = [cupy.asarray(other) for other in case.variants[copy % len(case.variants)][1:]]
-        ours.append(functools.partial(op, data, *others))
+        variant = first, *case.variants[copy % len(case.variants)][1:]
+        moved = [
+            cupy.asarray(
+                array.transpose(to_layout) if position in laid_out else array,
+                dtype if position in case.operands else None,
+                order="C",
+            )
+            for position, array in enumerate(variant)
+        ]
+        ours.append(functools.partial(op, *moved))
         if torch.cuda.is_available():
-            tensor = torch.from_dlpack(data.transpose(from_layout) if from_layout else data)
+            tensor, *others = (
+                torch.from_dlpack(array.transpose(from_layout) if position in laid_out else array)
+                for position, array in enumerate(moved)
+            )
             # torch wants coordinates in the data's dtype. Ours stay float32: more bytes to move.
             tensors = [
                 other.half() if dtype == "float16" and other.is_floating_point() else other
-                for other in map(torch.from_dlpack, others)
+                for other in others
             ]
             theirs.append(functools.partial(case.torch, tensor, *tensors))
 

@@ -3,12 +3,12 @@
 import functools
 from typing import Any
 
-import numpy as np
 import torch
 
 import cuvision
 from benchmarks import scenes
-from benchmarks.case import Case, Row, to_numpy
+from benchmarks.case import Case, Row
+from benchmarks.gradients import GRADIENT_DIGESTS, torch_gradients
 
 _DECODER = [(80, 80), (40, 40), (20, 20)]  # RT-DETR at 640²
 
@@ -42,24 +42,13 @@ def _forward(sizes: list[tuple[int, int]], batch: int, queries: int | None, *_: 
 
 
 def _backward(sizes: list[tuple[int, int]], batch: int, queries: int | None, *_: Any) -> Case:
-    @functools.cache
-    def graph(*arrays: torch.Tensor) -> tuple[torch.Tensor, list[torch.Tensor]]:
-        leaves = [array.clone().requires_grad_() for array in arrays]
-        return _composed(sizes, *leaves), leaves
-
     def ours(value: Any, locations: Any, weights: Any, grads: Any) -> Any:
         return cuvision.ms_deform_attn_backward(grads, value, sizes, locations, weights)
 
-    def theirs(*arrays: torch.Tensor) -> Any:
-        return torch.autograd.grad(*graph(*arrays[:3]), arrays[3], retain_graph=True)
-
-    def joined(gradients: Any) -> Any:
-        return np.concatenate([to_numpy(gradient).ravel() for gradient in gradients])
-
     value, _, locations, weights = scenes.attention(sizes, batch, queries)
     grads = scenes.noise(*weights.shape[:2], value[0, 0].size) / 4
-    digests = {"cuvision": lambda record: joined(vars(record).values()), "torch": joined}
-    return Case(ours, theirs, [(value, locations, weights, grads)], digests=digests)
+    theirs = torch_gradients(functools.partial(_composed, sizes))
+    return Case(ours, theirs, [(value, locations, weights, grads)], digests=GRADIENT_DIGESTS)
 
 
 def _row(label: str, *arguments: Any, target: float | None = None) -> Row:

@@ -65,7 +65,9 @@ def forward(job: Job, divisor: Divisor | None, with_indices: bool, like: Any) ->
 def backward(op: str, job: Job, divisor: Divisor | None, deterministic: Any, like: Any) -> Array:
     check_flag(op, "deterministic", deterministic)
     images, form, window, _, grads = job
-    gradient = new_result(images, form.shape(len(images), images.shape[1], images.shape[2:]), images.dtype)
+    gradient = new_result(
+        images, form.shape(len(images), images.shape[1], images.shape[2:]), images.dtype
+    )
     if images.size:
         run = backend_for(images, "pool_backward")
         run(grads, images, Pooling(window, divisor), form.planes(gradient))
