@@ -8,12 +8,17 @@ ALL = slice(None)
 
 
 class Block(NamedTuple):
-    """An index into [N, C, H, W] arrays. The rows and columns have their starts and stops."""
+    """An index into [N, C, H, W] arrays. All but the channels have their starts and stops."""
 
     images: slice
     channels: slice
     rows: slice
     columns: slice
+
+    @property
+    def lengths(self) -> list[int]:
+        """How many images, rows and columns."""
+        return [cut.stop - cut.start for cut in (self.images, self.rows, self.columns)]
 
 
 def blocks_of(count: int, size: tuple[int, ...], most: int) -> Iterator[Block]:

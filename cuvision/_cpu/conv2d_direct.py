@@ -8,7 +8,8 @@ from cuvision._core.convolutions import Convolution
 from cuvision._core.dtypes import Array, DType, compute_dtype
 from cuvision._core.staging import filling
 from cuvision._core.windows import Window
-from cuvision._cpu.channels import lanes_for_run, load_run, store_run
+from cuvision._cpu.channels import store_run
+from cuvision._cpu.conv2d_depthwise import convolve_depthwise
 from cuvision._cpu.jit import DenseInput, Input, Output, Static, kernel
 from cuvision._cpu.memory import load, peek
 from cuvision._cpu.simd import fma
@@ -18,25 +19,19 @@ _PIXELS = 4  # that share each vector of weights; with 16 lanes, enough sums to 
 
 
 def conv2d_direct(convolution: Convolution, bias: Array | None, out: Array) -> None:
+    if convolution.is_depthwise:
+        convolve_depthwise(convolution, bias, out)
+        return
     images, weight, window, _ = convolution
-    real, is_depthwise = compute_dtype(out.dtype), convolution.is_depthwise
-    groups = 1 if is_depthwise else convolution.groups
-    outputs = len(weight) // groups
-    lanes = lanes_for_run(outputs) if is_depthwise else 8 if outputs <= 8 else 16
-    filters = _arrange_filters(weight, bias, groups, lanes, real)
+    real, lanes = compute_dtype(out.dtype), 8 if len(weight) <= 8 * convolution.groups else 16
+    filters = _arrange_filters(weight, bias, convolution.groups, lanes, real)
 
     def work(block: Block) -> None:
         read = window.read_by(block, images.shape[2:])
-        moved = window.between(read, block)
         with filling(out[block], real) as room:
-            if is_depthwise:
-                own = filters[0, block.channels.start // lanes :]
-                _filter_planes(staged(images[read]), moved, own, room, lanes)
-            else:
-                _convolve(staged(images[read]), moved, filters, room, lanes)
+            _convolve(staged(images[read]), window.between(read, block), filters, room, lanes)
 
-    cost = out.size * weight[0].size * (0.06 if is_depthwise else 0.03)
-    for_each_block(work, images, out, cost, mixes_channels=not is_depthwise)
+    for_each_block(work, images, out, 0.03 * out.size * weight[0].size, mixes_channels=True)
 
 
 def _arrange_filters(
@@ -52,28 +47,6 @@ def _arrange_filters(
     filters = aligned_empty(arranged.shape, real)
     filters[...] = arranged
     return filters
-
-
-@kernel
-def _filter_planes(
-    images: Input, window: Window, filters: DenseInput, out: Output, lanes: Static
-) -> None:
-    count, channels, rows, columns = out.shape
-    for line in range(count * rows):
-        image, row = divmod(line, rows)
-        top, first_row, row_stop = row_taps(window, row, images)
-        for column in range(columns):
-            left, first, end = column_taps(window, column, images)
-            for channel in range(0, channels, lanes):
-                vector, remaining = channel // lanes, channels - channel
-                total = load(filters, (vector, window.rows * window.columns, 0), lanes)
-                for down in range(first_row, row_stop):
-                    y = top + down * window.row_dilation
-                    for across in range(first, end):
-                        at = image, channel, y, left + across * window.column_dilation
-                        weights = load(filters, (vector, down * window.columns + across, 0), lanes)
-                        total = fma(load_run(images, at, remaining, lanes), weights, total)
-                store_run(out, (image, channel, row, column), remaining, total, lanes)
 
 
 @kernel

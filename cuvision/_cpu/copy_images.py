@@ -5,10 +5,10 @@ import functools
 import numpy as np
 
 from cuvision._core.dtypes import Array, compute_dtype
-from cuvision._cpu.channels import MAX_LANES, load_run, read_tile, write_tile
+from cuvision._cpu.channels import MAX_LANES, load_run, read_tile, store_run, write_tile
 from cuvision._cpu.jit import DenseInput, Input, Output, inline, kernel
 from cuvision._cpu.memory import load, local_array, peek, store, zero_of
-from cuvision._cpu.simd import minimum
+from cuvision._cpu.simd import cast, minimum
 from cuvision._cpu.threads import spread
 
 _COST = 0.3  # nanoseconds per element
@@ -42,6 +42,14 @@ def _copy_pixels(source: Input, target: Output, bias: DenseInput, start: int, st
         if is_planar:
             for channel in range(channels):
                 _copy_row(source, target, bias, (image, channel, row, column), count)
+        elif source.strides[1] == source.itemsize and target.strides[1] == target.itemsize:
+            for pixel in range(column, column + count):
+                for channel in range(0, channels, _LANES):
+                    at, remaining = (image, channel, row, pixel), channels - channel
+                    vector = load_run(source, at, remaining, _LANES)
+                    if len(bias):
+                        vector += load_run(bias, (channel,), remaining, _LANES)
+                    store_run(target, at, remaining, cast(vector, zero_of(target)), _LANES)
         else:
             count = minimum(count, _TILE)
             for channel in range(0, channels, MAX_LANES):
@@ -73,7 +81,8 @@ def _copy_row(
     # With no bias nothing is added, so that any bits come through, those of indices too.
     for column in range(0, whole, _LANES):
         vector = load(source, read + column * source.itemsize, _LANES)
-        store(target, write + column * target.itemsize, vector + added if len(bias) else vector)
+        vector = vector + added if len(bias) else vector
+        store(target, write + column * target.itemsize, cast(vector, zero_of(target)))
     for column in range(whole, count):
         value = peek(source, read + column * source.strides[3])
         store(target, write + column * target.strides[3], value + added if len(bias) else value)

@@ -6,23 +6,26 @@ on the threads.
 
 import contextlib
 import functools
+import math
 
 import numpy as np
 
 from cuvision._core.convolutions import ColumnGradients, Convolution, Deformation, Runs, runs_of
 from cuvision._core.dtypes import Array
 from cuvision._core.staging import copy_images, filling
+from cuvision._core.windows import Window
 from cuvision._cpu.channels import lanes_for_run, load_run, store_run
 from cuvision._cpu.deformation import (
-    Samples,
-    corners_of,
     load_corner,
-    place_samples,
+    mask_of,
+    place,
+    samples_of,
     shares_of,
     start_in_columns,
+    window_of,
 )
 from cuvision._cpu.jit import DenseInput, DenseOutput, Input, Output, Static, kernel
-from cuvision._cpu.memory import peek, store, zero_of
+from cuvision._cpu.memory import store, zero_of
 from cuvision._cpu.simd import fma, lane_sum, splat
 from cuvision._cpu.threads import spread
 
@@ -46,7 +49,7 @@ def deform_conv2d_backward(
         if sums is not None:
             sums.fill(0)
         for block, columns in column_gradients():
-            samples = place_samples(convolution, deformation, block)
+            samples = samples_of(convolution, deformation, block)
             if sums is not None:
                 work = functools.partial(
                     _scatter, columns, *samples, runs, sums[block.images], lanes
@@ -58,12 +61,17 @@ def deform_conv2d_backward(
 
 
 def _fill_deformation(
-    images: Array, columns: Array, samples: Samples, runs: Runs, out: Deformation
+    images: Array,
+    columns: Array,
+    samples: tuple[Window, Array, Array],
+    runs: Runs,
+    out: Deformation,
 ) -> None:
-    shape = samples.masks.shape
+    shape = samples[1].shape[:5]
     computed = np.empty((*shape, 2), images.dtype), np.empty(shape, images.dtype)
-    work = functools.partial(_differentiate, images, columns, *samples, runs, *computed)
-    spread(work, 0, samples.masks.size // shape[4], 0.4 * columns.size)
+    lanes = min(lanes_for_run(runs.length), _DOT_LANES)
+    work = functools.partial(_differentiate, images, columns, *samples, runs, *computed, lanes)
+    spread(work, 0, math.prod(shape[:4]), 0.4 * columns.size)
     for values, gradient in zip(computed, out, strict=True):
         if gradient is not None:
             copy_images(values.reshape(*shape[:3], -1).transpose(0, 3, 1, 2), gradient)
@@ -72,8 +80,8 @@ def _fill_deformation(
 @kernel
 def _scatter(
     columns: DenseInput,
-    offsets: DenseInput,
-    weights: DenseInput,
+    window: Window,
+    moves: DenseInput,
     masks: DenseInput,
     runs: Runs,
     sums: Output,
@@ -82,7 +90,7 @@ def _scatter(
     stop: int,
 ) -> None:
     """Vectors of channels [start, stop), counted through the images."""
-    _, rows, width, groups, taps = masks.shape
+    _, rows, width, groups, taps, _ = moves.shape
     vectors, run_bytes = (runs.length + lanes - 1) // lanes, runs.length * sums.itemsize
     for item in range(start, stop):
         run_of_image, vector = divmod(item, vectors)
@@ -92,72 +100,67 @@ def _scatter(
         start_of_first = start_in_columns(columns, runs, run, 0) + at
         group = run // runs.per_offset_group
         for pixel in range(image * rows * width, (image + 1) * rows * width):
-            read, first = (
-                start_of_first + pixel * columns.strides[3],
-                (pixel * groups + group) * taps,
-            )
-            for sample in range(first, first + taps):
-                corners = corners_of(offsets, sample, origin)
-                shares = shares_of(weights, sample, peek(masks, sample * masks.itemsize))
-                grad = load_run(columns, read, remaining, lanes)
-                for corner in range(4):
-                    if corners[corner] >= 0:
-                        total = load_run(sums, corners[corner], remaining, lanes)
-                        store_run(
-                            sums,
-                            corners[corner],
-                            remaining,
-                            fma(grad, shares[corner], total),
-                            lanes,
-                        )
-                read += runs.per_group * run_bytes
+            _, top, left = window_of(window, moves, pixel)
+            read = start_of_first + pixel * columns.strides[3]
+            sample = (pixel * groups + group) * taps
+            for row in range(window.rows):
+                for column in range(window.columns):
+                    tap = top + row * window.row_dilation, left + column * window.column_dilation
+                    corners, down, across = place(sums, origin, tap, moves, sample)
+                    shares = shares_of(down, across, mask_of(masks, sample))
+                    grad = load_run(columns, read, remaining, lanes)
+                    for corner in range(4):
+                        if corners[corner] >= 0:
+                            total = load_run(sums, corners[corner], remaining, lanes)
+                            total = fma(grad, shares[corner], total)
+                            store_run(sums, corners[corner], remaining, total, lanes)
+                    sample, read = sample + 1, read + runs.per_group * run_bytes
 
 
 @kernel
 def _differentiate(
     images: Input,
     columns: DenseInput,
-    offsets: DenseInput,
-    weights: DenseInput,
+    window: Window,
+    moves: DenseInput,
     masks: DenseInput,
     runs: Runs,
     of_offsets: DenseOutput,
     of_masks: DenseOutput,
+    lanes: Static,
     start: int,
     stop: int,
 ) -> None:
     """Offset groups [start, stop), counted through the block's pixels."""
-    _, rows, width, groups, taps = masks.shape
+    _, rows, width, groups, taps, _ = moves.shape
     run_bytes = runs.length * images.itemsize
     for item in range(start, stop):
         pixel, group = divmod(item, groups)
-        origin = pixel // (rows * width) * images.strides[0]
+        image, top, left = window_of(window, moves, pixel)
         for tap in range(taps):
-            sample = item * taps + tap
-            corners = corners_of(offsets, sample, origin)
+            sample, (row, column) = item * taps + tap, divmod(tap, window.columns)
+            own = top + row * window.row_dilation, left + column * window.column_dilation
+            corners, down, across = place(images, image * images.strides[0], own, moves, sample)
             # For each corner, the sum over channels of gradient times pixel.
-            a = b = c = d = splat(zero_of(images), _DOT_LANES)
+            a = b = c = d = splat(zero_of(images), lanes)
             for run in range(group * runs.per_offset_group, (group + 1) * runs.per_offset_group):
                 read = (
                     start_in_columns(columns, runs, run, pixel) + tap * runs.per_group * run_bytes
                 )
-                for channel in range(0, runs.length, _DOT_LANES):
+                for channel in range(0, runs.length, lanes):
                     remaining = runs.length - channel
-                    grad = load_run(
-                        columns, read + channel * images.itemsize, remaining, _DOT_LANES
-                    )
+                    grad = load_run(columns, read + channel * images.itemsize, remaining, lanes)
                     at = run * run_bytes + channel * images.itemsize
-                    a = fma(load_corner(images, corners[0], at, remaining, _DOT_LANES), grad, a)
-                    b = fma(load_corner(images, corners[1], at, remaining, _DOT_LANES), grad, b)
-                    c = fma(load_corner(images, corners[2], at, remaining, _DOT_LANES), grad, c)
-                    d = fma(load_corner(images, corners[3], at, remaining, _DOT_LANES), grad, d)
-            left, right = peek(weights, (0, 0, sample)), peek(weights, (0, 1, sample))
-            upper, lower = peek(weights, (1, 0, sample)), peek(weights, (1, 1, sample))
-            above, below = lane_sum(fma(a, left, b * right)), lane_sum(fma(c, left, d * right))
-            across = lane_sum(fma(b - a, upper, (d - c) * lower))
-            at, value = sample * masks.itemsize, above * upper + below * lower
-            is_placed = left == left and upper == upper
-            mask = peek(masks, at) if is_placed else left + upper
+                    a = fma(load_corner(images, corners[0], at, remaining, lanes), grad, a)
+                    b = fma(load_corner(images, corners[1], at, remaining, lanes), grad, b)
+                    c = fma(load_corner(images, corners[2], at, remaining, lanes), grad, c)
+                    d = fma(load_corner(images, corners[3], at, remaining, lanes), grad, d)
+            above, below = lane_sum(fma(b - a, across, a)), lane_sum(fma(d - c, across, c))
+            sideways = lane_sum(fma(d - c - (b - a), down, b - a))
+            at = sample * moves.itemsize
+            mask = (
+                mask_of(masks, sample) if down + across >= 0 else down + across
+            )  # NaN spoils both
             store(of_offsets, 2 * at, (below - above) * mask)
-            store(of_offsets, 2 * at + masks.itemsize, across * mask)
-            store(of_masks, at, value)
+            store(of_offsets, 2 * at + moves.itemsize, sideways * mask)
+            store(of_masks, at, fma(below - above, down, above))

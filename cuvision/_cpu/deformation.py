@@ -1,100 +1,95 @@
-"""Where the samples of a deformable convolution lie, and how their pixels are read."""
+"""Where the samples of a deformable convolution lie, and how their pixels are read.
 
-import math
-from typing import NamedTuple
+Every kernel places one sample at a time, between long runs of channels. So unlike `taps`, this needs
+no vectors and no tables.
+"""
+
+from typing import TypeAlias
 
 import numpy as np
 
 from cuvision._core.blocks import Block
 from cuvision._core.convolutions import Convolution, Deformation, Runs
 from cuvision._core.dtypes import Array
-from cuvision._core.sampling import BILINEAR, ZEROS, Sampling
 from cuvision._core.staging import channels_last, pixels_of
 from cuvision._core.windows import Window
 from cuvision._cpu.channels import load_run
-from cuvision._cpu.jit import DenseInput, DenseOutput, inline, kernel
-from cuvision._cpu.memory import load, peek, store, zero_of
-from cuvision._cpu.simd import Vector, splat
-from cuvision._cpu.taps import LOCATIONS, OUTSIDE, describe_axes, place_taps
+from cuvision._cpu.jit import inline
+from cuvision._cpu.memory import peek, zero_of
+from cuvision._cpu.simd import Vector, cast, floor, maximum, minimum, splat
+from cuvision._cpu.taps import OUTSIDE
 
-_SAMPLING = Sampling(BILINEAR, ZEROS, False, False)
-
-
-class Samples(NamedTuple):
-    """A block's, by pixel, then offset group, then tap. The first two are `taps.Tables`."""
-
-    offsets: Array
-    weights: Array
-    masks: Array  # [images, rows, columns, offset groups, taps]
+# For each of a sample's four pixels, row by row.
+Corners: TypeAlias = tuple[int, int, int, int]
+Shares: TypeAlias = tuple[float, float, float, float]
 
 
-def place_samples(convolution: Convolution, deformation: Deformation, block: Block) -> Samples:
-    """For dense, channels-last images."""
+def samples_of(
+    convolution: Convolution, deformation: Deformation, block: Block
+) -> tuple[Window, Array, Array]:
+    """The block's window, offsets and masks. Those are [images, rows, columns, offset groups, taps]."""
     images, _, window, _ = convolution
     offset, mask = deformation.within(block)
     moves = pixels_of(channels_last(offset, images.dtype))
     shape = *moves.shape[:3], moves.shape[3] // (2 * window.taps), window.taps
-    axes = describe_axes(images.shape[2:], images.strides[2:])
-    length = -(-math.prod(shape) // LOCATIONS) * LOCATIONS
-    tables = np.empty((2, 2, length), np.int64), np.zeros((2, 2, length), images.dtype)
-    corner = block.rows.start, block.columns.start
-    _place(moves.reshape(*shape, 2), window, *corner, axes.astype(np.int64), _SAMPLING, *tables)
-    if mask is None:
-        return Samples(*tables, np.ones(shape, images.dtype))
-    return Samples(*tables, pixels_of(channels_last(mask, images.dtype)).reshape(shape))
-
-
-@kernel
-def _place(
-    moves: DenseInput,
-    window: Window,
-    first_row: int,
-    first_column: int,
-    axes: DenseInput,
-    sampling: Sampling,
-    offsets: DenseOutput,
-    weights: DenseOutput,
-) -> None:
-    """The positions wait in the first row of each axis's weights."""
-    count, rows, columns, groups, _, _ = moves.shape
-    sample = 0
-    for line in range(count * rows):
-        top = (first_row + line % rows) * window.row_stride - window.top
-        for column in range(columns):
-            left = (first_column + column) * window.column_stride - window.left
-            for _ in range(groups):
-                for down in range(window.rows):
-                    for across in range(window.columns):
-                        at = 2 * sample * moves.itemsize
-                        y, x = peek(moves, at), peek(moves, at + moves.itemsize)
-                        store(weights, (1, 0, sample), top + down * window.row_dilation + y)
-                        store(weights, (0, 0, sample), left + across * window.column_dilation + x)
-                        sample += 1
-    for axis in range(2):
-        for at in range(0, sample, LOCATIONS):
-            position = load(weights, (axis, 0, at), LOCATIONS)
-            place_taps(position, axes, sampling, (offsets, weights), (axis, at), BILINEAR)
+    masks = np.empty((0,) * 5, images.dtype)
+    if mask is not None:
+        masks = pixels_of(channels_last(mask, images.dtype)).reshape(shape)
+    whole = block._replace(rows=slice(0, None), columns=slice(0, None))
+    return window.between(whole, block), moves.reshape(*shape, 2), masks
 
 
 @inline
-def corners_of(offsets: Array, sample: int, origin: int) -> tuple[int, int, int, int]:
-    """The bytes at which a sample's four pixels start, row by row. Those outside are negative."""
-    left, right = peek(offsets, (0, 0, sample)), peek(offsets, (0, 1, sample))
-    upper, lower = peek(offsets, (1, 0, sample)), peek(offsets, (1, 1, sample))
-    return (
-        origin + upper + left if (upper | left) >= 0 else OUTSIDE,
-        origin + upper + right if (upper | right) >= 0 else OUTSIDE,
-        origin + lower + left if (lower | left) >= 0 else OUTSIDE,
-        origin + lower + right if (lower | right) >= 0 else OUTSIDE,
-    )
+def window_of(window: Window, moves: Array, pixel: int) -> tuple[int, int, int]:
+    """The image of one of a block's pixels, and the row and column of its first tap."""
+    line, column = divmod(pixel, moves.shape[2])
+    image, row = divmod(line, moves.shape[1])
+    return image, row * window.row_stride - window.top, column * window.column_stride - window.left
 
 
 @inline
-def shares_of(weights: Array, sample: int, mask: float) -> tuple[float, float, float, float]:
-    """The weights of those four."""
-    left, right = peek(weights, (0, 0, sample)), peek(weights, (0, 1, sample))
-    upper, lower = peek(weights, (1, 0, sample)) * mask, peek(weights, (1, 1, sample)) * mask
-    return upper * left, upper * right, lower * left, lower * right
+def _settle(pixel: int, move: float) -> tuple[int, float]:
+    """The pixel before a position, which is outside for NaN, and the fraction past it."""
+    # The pixel is added as an integer, so the fraction is as exact far from the origin as near it.
+    near = minimum(maximum(move, -(2.0**31)), 2.0**31)
+    whole = floor(near)
+    return pixel + int(whole), near - whole if move == move else move
+
+
+@inline
+def place(
+    images: Array, origin: int, tap: tuple[int, int], moves: Array, sample: int
+) -> tuple[Corners, float, float]:
+    """The bytes at which a sample's pixels start, or OUTSIDE, and how far it is down and across."""
+    _, _, height, width = images.shape
+    y, down = _settle(tap[0], peek(moves, 2 * sample * moves.itemsize))
+    x, across = _settle(tap[1], peek(moves, (2 * sample + 1) * moves.itemsize))
+    row_step, column_step = images.strides[2], images.strides[3]
+    first = origin + y * row_step + x * column_step
+    corners = first, first + column_step, first + row_step, first + row_step + column_step
+    if not (0 <= y < height - 1 and 0 <= x < width - 1):
+        upper, lower = 0 <= y < height, -1 <= y < height - 1
+        left, right = 0 <= x < width, -1 <= x < width - 1
+        corners = (
+            corners[0] if upper & left else OUTSIDE,
+            corners[1] if upper & right else OUTSIDE,
+            corners[2] if lower & left else OUTSIDE,
+            corners[3] if lower & right else OUTSIDE,
+        )
+    return corners, down, across
+
+
+@inline
+def mask_of(masks: Array, sample: int) -> float:
+    """Empty `masks` are none."""
+    return peek(masks, sample * masks.itemsize) if len(masks) else cast(1, zero_of(masks))
+
+
+@inline
+def shares_of(down: float, across: float, mask: float) -> Shares:
+    one = cast(1, mask)
+    upper, lower = (one - down) * mask, down * mask
+    return upper * (one - across), upper * across, lower * (one - across), lower * across
 
 
 @inline

@@ -3,15 +3,16 @@
 import numpy as np
 
 from cuvision._core.blocks import Block
-from cuvision._core.dtypes import FLOAT64, INDEX, Array, DType, compute_dtype
-from cuvision._core.pooling import NO_PIXEL, Divisor, Pooling
+from cuvision._core.dtypes import FLOAT64, INDEX, Array, compute_dtype
+from cuvision._core.pooling import MAX, MEAN, NO_PIXEL, Divisor, Pooling
 from cuvision._core.staging import filling
 from cuvision._core.windows import Window
 from cuvision._cpu.channels import lanes_for_run, load_run, store_run
 from cuvision._cpu.jit import DenseInput, Input, Output, Static, kernel
 from cuvision._cpu.memory import peek, zero_of
+from cuvision._cpu.planes import Terms, slide_over_planes, suits_planes
 from cuvision._cpu.simd import cast, maximum, splat, where
-from cuvision._cpu.windows import column_taps, for_each_block, row_taps, staged
+from cuvision._cpu.windows import column_taps, for_each_block, row_taps, staged, vector_at
 
 _NO_INDICES = np.empty((0, 0, 0, 0), INDEX)
 
@@ -19,25 +20,25 @@ _NO_INDICES = np.empty((0, 0, 0, 0), INDEX)
 def pool(images: Array, pooling: Pooling, out: Array, indices: Array | None = None) -> None:
     window, divisor = pooling
     real = compute_dtype(images.dtype)
+    rows, columns = divisors(window, divisor, images, out) if divisor else np.empty((2, 0), real)
+    if indices is None and suits_planes(images, window, out):
+        slide_over_planes(images, window, MEAN if divisor else MAX, Terms(rows, columns), out)
+        return
 
-    def take_maxima(block: Block) -> None:
+    def work(block: Block) -> None:
         with filling(out[block], real) as room:
-            if indices is None:
+            if divisor:
+                read = window.read_by(block, images.shape[2:])
+                _average(
+                    staged(images[read]), window.between(read, block), rows[block.rows],
+                    columns[block.columns], room, lanes_for_run(room.shape[1]),
+                )  # fmt: skip
+            elif indices is None:
                 find_maxima(images, window, block, room, _NO_INDICES)
             else:  # copied as the floats that have their bits
                 with filling(indices[block].view(FLOAT64), FLOAT64) as found:
                     find_maxima(images, window, block, room, found.view(INDEX))
 
-    def take_means(block: Block) -> None:
-        read = window.read_by(block, images.shape[2:])
-        with filling(out[block], real) as room:
-            own = rows[block.rows], columns[block.columns]
-            _average(staged(images[read]), window.between(read, block), *own, room, lanes)
-
-    if divisor is not None:
-        rows, columns = divisors(window, divisor, images, out, real)
-        lanes = lanes_for_run(images.shape[1])
-    work = take_maxima if divisor is None else take_means
     for_each_block(work, images, out, 0.06 * out.size * window.taps)
 
 
@@ -46,17 +47,16 @@ def find_maxima(images: Array, window: Window, block: Block, out: Array, indices
     read, width = window.read_by(block, images.shape[2:]), images.shape[3]
     origin = read.rows.start * width + read.columns.start
     # Indices take twice the registers that values do.
-    lanes = 8 if indices.size else lanes_for_run(images.shape[1])
+    lanes = 8 if indices.size else lanes_for_run(out.shape[1])
     _maximise(
         staged(images[read]), window.between(read, block), out, indices, origin, width, lanes,
         indices.size > 0,
     )  # fmt: skip
 
 
-def divisors(
-    window: Window, divisor: Divisor, images: Array, out: Array, real: DType
-) -> list[Array]:
+def divisors(window: Window, divisor: Divisor, images: Array, out: Array) -> list[Array]:
     """For each row of the result and for each column. A mean divides by the product of two."""
+    real = compute_dtype(images.dtype)
     if divisor.fixed:
         return [np.full(out.shape[2], divisor.fixed, real), np.ones(out.shape[3], real)]
     counts = []
@@ -86,9 +86,10 @@ def _maximise(
         top, first_row, row_stop = row_taps(window, row, images)
         for column in range(columns):
             left, first, end = column_taps(window, column, images)
-            for channel in range(0, channels, lanes):
+            for next_channel in range(0, channels, lanes):
+                channel, remaining = vector_at(next_channel, channels, lanes)
                 best = splat(cast(-np.inf, zero_of(out)), lanes)
-                index, remaining = splat(zero_of(indices) + NO_PIXEL, lanes), channels - channel
+                index = splat(zero_of(indices) + NO_PIXEL, lanes)
                 for down in range(first_row, row_stop):
                     y = top + down * window.row_dilation
                     for across in range(first, end):
@@ -120,8 +121,9 @@ def _average(
         for column in range(columns):
             left, first, end = column_taps(window, column, images)
             divisor = peek(row_divisors, (row,)) * peek(column_divisors, (column,))
-            for channel in range(0, channels, lanes):
-                total, remaining = zero, channels - channel
+            for next_channel in range(0, channels, lanes):
+                channel, remaining = vector_at(next_channel, channels, lanes)
+                total = zero
                 for y in range(top + first_row, top + row_stop):
                     part = zero  # a large window's sum would outgrow its terms
                     for x in range(left + first, left + end):

@@ -14,7 +14,7 @@ from cuvision._cpu.memory import peek, store, zero_of
 from cuvision._cpu.pool import divisors, find_maxima
 from cuvision._cpu.simd import cast, fma, splat
 from cuvision._cpu.threads import share, threads_for
-from cuvision._cpu.windows import for_each_block, plan_blocks, staged, windows_over
+from cuvision._cpu.windows import for_each_block, plan_blocks, staged, vector_at, windows_over
 
 
 def pool_backward(grads: Array, images: Array, pooling: Pooling, out: Array) -> None:
@@ -47,13 +47,12 @@ def _of_maxima(grads: Array, images: Array, window: Window, out: Array) -> None:
 
 
 def _of_means(grads: Array, window: Window, divisor: Divisor, out: Array) -> None:
-    real, lanes = compute_dtype(out.dtype), lanes_for_run(out.shape[1])
-    rows, columns = divisors(window, divisor, out, grads, real)
+    rows, columns = divisors(window, divisor, out, grads)
 
     def work(block: Block) -> None:
         read = window.reading(block, grads.shape[2:])
-        with filling(out[block], real) as room:
-            own = rows[read.rows], columns[read.columns]
+        with filling(out[block], rows.dtype) as room:
+            own, lanes = (rows[read.rows], columns[read.columns]), lanes_for_run(room.shape[1])
             _gather(staged(grads[read]), window.between(block, read), *own, room, lanes)
 
     for_each_block(work, grads, out, 0.06 * grads.size * window.taps)
@@ -94,8 +93,9 @@ def _gather(
             first, end = windows_over(
                 x + window.left, window.columns, window.column_stride, columns
             )
-            for channel in range(0, channels, lanes):
-                total, remaining = splat(zero_of(out), lanes), channels - channel
+            for next_channel in range(0, channels, lanes):
+                channel, remaining = vector_at(next_channel, channels, lanes)
+                total = splat(zero_of(out), lanes)
                 for row in range(first_row, row_stop):
                     for column in range(first, end):
                         divisor = peek(row_divisors, (row,)) * peek(column_divisors, (column,))

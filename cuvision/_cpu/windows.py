@@ -13,7 +13,7 @@ from cuvision._cpu.jit import inline
 from cuvision._cpu.simd import maximum, minimum
 from cuvision._cpu.threads import share, threads_for
 
-_BLOCK_BYTES = 1 << 19  # smaller blocks lose more to Python than they gain from the cache
+_BLOCK_BYTES = 1 << 21  # smaller blocks lose more to Python than they gain from the cache
 
 # Along one axis: the pixel of a window's tap 0, its first tap on the image, and the end of those.
 Taps: TypeAlias = tuple[int, int, int]
@@ -27,6 +27,8 @@ def plan_blocks(
     area = max(rows * columns, math.prod(images.shape[2:]))
     depth = max(channels, images.shape[1])
     room = _BLOCK_BYTES // compute_dtype(images.dtype).itemsize
+    if is_staged(images) and is_staged(out):  # no block is copied, so they only share out the work
+        room *= 16
     room = min(room, count * depth * area // threads + 1)
     if not takes_whole_pixels:
         depth = min(max(room // area // MAX_LANES, 1) * MAX_LANES, depth)
@@ -62,10 +64,24 @@ def has_runs(images: Array) -> bool:
     return bool(images.strides[1] == images.itemsize or images.shape[1] == 1)
 
 
-def staged(images: Array) -> Array:
+def is_staged(images: Array) -> bool:
     """In the compute type, with adjacent channels."""
-    real = compute_dtype(images.dtype)
-    return images if images.dtype == real and has_runs(images) else channels_last(images, real)
+    return images.dtype == compute_dtype(images.dtype) and has_runs(images)
+
+
+def staged(images: Array) -> Array:
+    return images if is_staged(images) else channels_last(images, compute_dtype(images.dtype))
+
+
+@inline
+def vector_at(channel: int, channels: int, lanes: int) -> tuple[int, int]:
+    """Its first channel, and those that remain, for `lanes_for_run` and a kernel that only writes.
+
+    A last long vector is moved back over the one before it, which spares the inner loops a branch.
+    """
+    if lanes == MAX_LANES:
+        return minimum(channel, channels - lanes), lanes
+    return channel, channels - channel
 
 
 @inline

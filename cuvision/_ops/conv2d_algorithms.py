@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 from cuvision._core.checks import check_choice, check_integer
 from cuvision._core.convolutions import Convolution, check_convolution, take_operands
 from cuvision._core.dtypes import Array, DType, compute_dtype
@@ -17,9 +19,10 @@ _ALGORITHMS = {"direct": conv2d_direct, "gemm": conv2d_gemm, "winograd": conv2d_
 _CHOICES = {"auto": None, **_ALGORITHMS}
 
 # Where the algorithms cross over on a CPU with AVX2. Channels are those of one group.
-_MOST_DIRECT_CHANNELS = 16
+_SMALL_GROUP = 16
+_LEAST_DIRECT_COLUMNS = 16
 _LEAST_WINOGRAD_CHANNELS = 32
-_LEAST_WINOGRAD_PIXELS = 1024
+_LEAST_WINOGRAD_PIXELS = 768
 _MOST_WINOGRAD_FILTER_BYTES = 40 << 20  # once transformed
 
 
@@ -70,7 +73,7 @@ def conv2d_algorithms(
 ) -> Conv2dAlgorithms:
     """The algorithms that can be forced on a convolution and on its gradients.
 
-    - "direct" sums each window where it lies. It suits depthwise filters and small groups.
+    - "direct" sums each window where it lies. It suits depthwise filters and few channels.
     - "gemm" copies the windows into a buffer, and multiplies that by the filters with BLAS.
     - "winograd" does a quarter of those multiplications, for 3×3 filters with a stride and a
       dilation of 1. Its rounding errors are about three times as large, and relative to the largest
@@ -110,7 +113,9 @@ def choose_algorithm(
     """For a call whose products would be of `dtype` values."""
     algorithm = check_choice(op, argument, name, _CHOICES)
     if algorithm is None:
-        return conv2d_gemm if convolution.is_empty else _best_for(convolution, dtype)
+        if convolution.is_empty:
+            return conv2d_gemm
+        return _best_for(convolution, dtype, is_forward=argument == "algo")
     if name not in _serving(convolution):
         window = convolution.window
         raise UnsupportedAlgorithm(
@@ -121,20 +126,23 @@ def choose_algorithm(
     return algorithm
 
 
-def _best_for(convolution: Convolution, dtype: DType) -> ModuleType:
+def _best_for(convolution: Convolution, dtype: DType, is_forward: bool) -> ModuleType:
     images, weight, window, (rows, columns) = convolution
     channels, real = (weight.shape[1], len(weight) // convolution.groups), compute_dtype(dtype)
-    if convolution.is_depthwise or (
-        convolution.groups > 1 and max(channels) <= _MOST_DIRECT_CHANNELS
-    ):
+    pixels = len(images) * rows * columns
+    if convolution.is_depthwise or (convolution.groups > 1 and max(channels) <= _SMALL_GROUP):
         return conv2d_direct
     if (
         conv2d_winograd.serves(window)
         and min(channels) >= _LEAST_WINOGRAD_CHANNELS
         and min(rows, columns) >= TILE
-        and len(images) * rows * columns >= _LEAST_WINOGRAD_PIXELS
+        and pixels >= _LEAST_WINOGRAD_PIXELS
         and 4 * weight.size * real.itemsize <= _MOST_WINOGRAD_FILTER_BYTES
         and product_dtype(images, dtype) == real  # tensor cores gain more than Winograd would
     ):
         return conv2d_winograd
+    # The CPU's direct kernel multiplies as fast as BLAS, once it has rearranged the filters.
+    is_worth_arranging = columns >= _LEAST_DIRECT_COLUMNS and pixels >= 8 * channels[1]
+    if is_forward and type(images) is np.ndarray and window.taps > 1 and is_worth_arranging:
+        return conv2d_direct
     return conv2d_gemm

@@ -5,6 +5,7 @@ convolution is a product. Summing over channels makes that 36 matrix products.
 """
 
 import functools
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -17,7 +18,7 @@ from cuvision._core.staging import channels_last, copy_images, dense, filling
 from cuvision._core.windows import Window
 from cuvision._core.winograd import FAR, NEAR, POINTS, TILE
 from cuvision._ops.conv2d_direct import reversed_filters
-from cuvision._ops.products import accumulate, multiply, pixels_per_block
+from cuvision._ops.products import accumulate, multiply, pixels_per_block, stacked
 
 
 def serves(window: Window) -> bool:
@@ -25,17 +26,18 @@ def serves(window: Window) -> bool:
 
 
 def forward(convolution: Convolution, bias: Array | None, out: Array) -> None:
-    real, window = compute_dtype(out.dtype), convolution.window
+    real = compute_dtype(out.dtype)
     transform = module_of(out).asarray(_filter_transform(real))
+    blocks = _blocks_and_room(convolution, real)
     for inputs, outputs in _groups(convolution):
-        images = channels_last(convolution.images[:, inputs], real)
         by_tap = dense(_by_tap(convolution.weight[outputs]), real)
         filters = multiply(transform, by_tap.reshape(9, -1)).reshape(-1, *by_tap.shape[2:])
-        for block in _blocks(convolution, real):
-            spectra = multiply(_spectra_of_input(images, window, block), filters)
+        for block, of_input, of_result in blocks:
+            _transform_input(convolution.images[:, inputs], convolution.window, block, of_input)
+            products = multiply(stacked(of_input), filters, stacked(of_result))
             own_bias = None if bias is None else bias[outputs]
             with filling(out[:, outputs][block], real, own_bias) as room:
-                backend_for(out, "winograd_results")(spectra, room)
+                backend_for(out, "winograd_results")(products, room)
 
 
 def input_gradient(convolution: Convolution, grads: Array, out: Array) -> None:
@@ -45,15 +47,17 @@ def input_gradient(convolution: Convolution, grads: Array, out: Array) -> None:
 
 
 def weight_gradient(convolution: Convolution, grads: Array, out: Array) -> None:
-    real, window = compute_dtype(out.dtype), convolution.window
+    real = compute_dtype(out.dtype)
     transform = module_of(out).asarray(_filter_transform(real))
+    blocks = _blocks_and_room(convolution, real)
     for inputs, outputs in _groups(convolution):
-        images, total = channels_last(convolution.images[:, inputs], real), None
-        for block in _blocks(convolution, real):
-            first = _spectra_of_input(images, window, block)
+        total = None
+        for block, of_input, of_result in blocks:
+            _transform_input(convolution.images[:, inputs], convolution.window, block, of_input)
             own = channels_last(grads[:, outputs][block], real)
-            second = _spectra(own, (0, 0), block, TILE)
-            total = accumulate(total, multiply(first.transpose(0, 2, 1), second))
+            backend_for(out, "winograd_spectra")(own, 0, 0, of_result, TILE)
+            products = multiply(stacked(of_input).transpose(0, 2, 1), stacked(of_result))
+            total = accumulate(total, products)
         assert total is not None
         by_tap = multiply(transform.T, total.reshape(len(total), -1))
         copy_images(by_tap.reshape(3, 3, *total.shape[1:]), _by_tap(out[outputs]))
@@ -73,32 +77,34 @@ def _groups(convolution: Convolution) -> Iterator[tuple[slice, slice]]:
         )
 
 
-def _blocks(convolution: Convolution, real: DType) -> Iterator[Block]:
-    """Of the result, in whole tiles but for its edges."""
+def _blocks_and_room(convolution: Convolution, real: DType) -> list[tuple[Block, Array, Array]]:
+    """Blocks of whole tiles, with the same memory for each one's spectra of input and of result.
+
+    Spectra are [36, images, tile rows, tile columns, channels of a group].
+    """
     images, weight, _, size = convolution
-    channels = max(weight.shape[1], len(weight) // convolution.groups)
-    # Two spectra, and either a staged tile or CuPy's transposed copy of one.
-    tile_bytes = 3 * POINTS**2 * channels * real.itemsize
-    most = pixels_per_block(images, tile_bytes // TILE**2) // TILE**2
-    for tiles in blocks_of(len(images), (-(-size[0] // TILE), -(-size[1] // TILE)), most):
+    depths = weight.shape[1], len(weight) // convolution.groups
+    # Two spectra, and as much again at most for staged tiles and CuPy's transposed copy.
+    tile_bytes = 2 * POINTS**2 * sum(depths) * real.itemsize
+    most = max(pixels_per_block(images, tile_bytes // TILE**2) // TILE**2, 1)
+    grid = -(-size[0] // TILE), -(-size[1] // TILE)
+    most = min(most, len(images) * grid[0] * grid[1])
+    room = new_result(images, (POINTS**2 * most * sum(depths),), real)
+    planned = []
+    for tiles in blocks_of(len(images), grid, most):
+        shape = POINTS**2, *tiles.lengths
+        middle, end = math.prod(shape) * depths[0], math.prod(shape) * sum(depths)
         cuts = zip(tiles[2:], size, strict=True)
-        yield Block(
-            *tiles[:2], *(slice(cut.start * TILE, min(cut.stop * TILE, end)) for cut, end in cuts)
-        )
+        pixels = (slice(cut.start * TILE, min(cut.stop * TILE, length)) for cut, length in cuts)
+        spectra = room[:middle].reshape(*shape, -1), room[middle:end].reshape(*shape, -1)
+        planned.append((Block(*tiles[:2], *pixels), *spectra))
+    return planned
 
 
-def _spectra_of_input(images: Array, window: Window, block: Block) -> Array:
+def _transform_input(images: Array, window: Window, block: Block, spectra: Array) -> None:
     read = window.read_by(block, images.shape[2:])
-    moved = window.between(read, block)
-    return _spectra(images[read], (moved.top, moved.left), block, POINTS)
-
-
-def _spectra(images: Array, before: tuple[int, int], block: Block, side: int) -> Array:
-    """[36, tiles, C], from tiles of the input (a `side` of 6) or of the result's gradient (4)."""
-    tiles = [-(-(cut.stop - cut.start) // TILE) for cut in block[2:]]
-    spectra = new_result(images, (POINTS**2, len(images), *tiles, images.shape[1]), images.dtype)
-    backend_for(images, "winograd_spectra")(images, *before, spectra, side)
-    return spectra.reshape(POINTS**2, -1, images.shape[1])
+    pixels, moved = channels_last(images[read], spectra.dtype), window.between(read, block)
+    backend_for(images, "winograd_spectra")(pixels, moved.top, moved.left, spectra, POINTS)
 
 
 @functools.cache

@@ -4,6 +4,7 @@ A block's columns are [groups, pixels, taps * channels of a group]: each pixel's
 with the channels innermost. The backends make them, and BLAS multiplies them.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
@@ -19,7 +20,7 @@ from cuvision._core.staging import channels_last, copy_images, filling, pixels_o
 CPU_BUFFER_BYTES, GPU_BUFFER_BYTES = 64_000_000, 256_000_000
 # On the CPU a block stays in the last cache if it can. But BLAS packs the filters anew for each
 # block, so with few pixels that would cost more.
-_CACHED_BYTES, _ENOUGH_PIXELS = 8 << 20, 1024
+_CACHED_BYTES, _ENOUGH_PIXELS = 12 << 20, 1024
 
 # unfold(block, room) gives a block's columns, and may put them in the flat `room`.
 Unfold: TypeAlias = Callable[[Block, Array], Array]
@@ -59,13 +60,13 @@ def by_group(images: Array, groups: int) -> Array:
 
 def columns_in(room: Array, convolution: Convolution, block: Block) -> Array:
     """[groups, images, rows, columns, taps * channels of a group]."""
-    images, rows, columns = (cut.stop - cut.start for cut in (block.images, *block[2:]))
-    size = images * rows * columns * convolution.window.taps * convolution.images.shape[1]
-    return room[:size].reshape(convolution.groups, images, rows, columns, -1)
+    size = math.prod(block.lengths) * convolution.window.taps * convolution.images.shape[1]
+    return room[:size].reshape(convolution.groups, *block.lengths, -1)
 
 
-def _stacked(columns: Array) -> Array:
-    return columns.reshape(len(columns), -1, columns.shape[-1])
+def stacked(array: Array) -> Array:
+    """As matrices, with all but its first and last axes for their rows."""
+    return array.reshape(len(array), -1, array.shape[-1])
 
 
 def _blocks_and_room(convolution: Convolution, dtype: DType) -> tuple[Iterator[Block], Array]:
@@ -91,7 +92,7 @@ def forward(
     filters = _filters(convolution, dtype).transpose(0, 2, 1)
     blocks, room = _blocks_and_room(convolution, dtype)
     for block in blocks:
-        columns = _stacked(unfold(block, room))
+        columns = stacked(unfold(block, room))
         with filling(out[block], dtype, bias) as products:
             multiply(columns, filters, by_group(products, len(filters)))
 
@@ -104,7 +105,7 @@ def column_gradients(convolution: Convolution, grads: Array) -> Iterator[tuple[B
     for block in blocks:
         columns = columns_in(room, convolution, block)
         own = by_group(channels_last(grads[block], real), len(filters))
-        multiply(own, filters, _stacked(columns))
+        multiply(own, filters, stacked(columns))
         yield block, columns
 
 
@@ -113,6 +114,6 @@ def weight_gradient(convolution: Convolution, unfold: Unfold, grads: Array, out:
     blocks, room = _blocks_and_room(convolution, real)
     for block in blocks:
         own = by_group(channels_last(grads[block], real), convolution.groups)
-        total = accumulate(total, multiply(own.transpose(0, 2, 1), _stacked(unfold(block, room))))
+        total = accumulate(total, multiply(own.transpose(0, 2, 1), stacked(unfold(block, room))))
     assert total is not None
     copy_images(total.reshape(pixels_of(out).shape).transpose(0, 3, 1, 2), out)

@@ -1,0 +1,62 @@
+"""Direct convolution where each channel has one filter of its own."""
+
+import numpy as np
+
+from cuvision._core.allocation import aligned_empty
+from cuvision._core.blocks import Block
+from cuvision._core.convolutions import Convolution
+from cuvision._core.dtypes import Array, compute_dtype
+from cuvision._core.staging import filling
+from cuvision._core.windows import Window
+from cuvision._cpu.channels import lanes_for_run, load_run, store_run
+from cuvision._cpu.jit import Input, Output, Static, kernel
+from cuvision._cpu.planes import FILTER, Terms, slide_over_planes, suits_planes
+from cuvision._cpu.simd import fma
+from cuvision._cpu.windows import column_taps, for_each_block, row_taps, staged, vector_at
+
+
+def convolve_depthwise(convolution: Convolution, bias: Array | None, out: Array) -> None:
+    images, weight, window, _ = convolution
+    real = compute_dtype(out.dtype)
+    weight, bias = (
+        weight.astype(real, copy=False),
+        np.zeros(len(weight), real) if bias is None else bias,
+    )
+    if suits_planes(images, window, out):
+        slide_over_planes(images, window, FILTER, Terms(weight.ravel(), bias), out)
+        return
+    filters = aligned_empty((window.taps + 1, len(weight)), real)
+    filters[:-1], filters[-1] = weight.reshape(len(weight), -1).T, bias
+
+    def work(block: Block) -> None:
+        read = window.read_by(block, images.shape[2:])
+        with filling(out[block], real) as room:
+            own, lanes = filters[:, block.channels], lanes_for_run(room.shape[1])
+            _filter_pixels(staged(images[read]), window.between(read, block), own, room, lanes)
+
+    for_each_block(work, images, out, 0.06 * out.size * window.taps)
+
+
+@kernel
+def _filter_pixels(
+    images: Input, window: Window, filters: Input, out: Output, lanes: Static
+) -> None:
+    """`filters` are [tap, channel], and end with the bias."""
+    count, channels, rows, columns = out.shape
+    for line in range(count * rows):
+        image, row = divmod(line, rows)
+        top, first_row, row_stop = row_taps(window, row, images)
+        for column in range(columns):
+            left, first, end = column_taps(window, column, images)
+            for next_channel in range(0, channels, lanes):
+                channel, remaining = vector_at(next_channel, channels, lanes)
+                total = load_run(filters, (len(filters) - 1, channel), remaining, lanes)
+                for down in range(first_row, row_stop):
+                    y = top + down * window.row_dilation
+                    for across in range(first, end):
+                        at = image, channel, y, left + across * window.column_dilation
+                        weights = load_run(
+                            filters, (down * window.columns + across, channel), remaining, lanes
+                        )
+                        total = fma(load_run(images, at, remaining, lanes), weights, total)
+                store_run(out, (image, channel, row, column), remaining, total, lanes)
