@@ -81,11 +81,14 @@ def _deformable(
 
     theirs = functools.partial(call, torchvision.ops.deform_conv2d)
     if backward:
+
+        def gradients(*given: Any) -> Any:
+            return call(functools.partial(cuvision.deform_conv2d_backward, given[-1]), *given[:-1])
+
+        grads = scenes.noise(*arrays[0].shape, seed=2)
         return Case(
-            lambda *given: call(functools.partial(cuvision.deform_conv2d_backward, given[-1]), *given[:-1]),
-            torch_gradients(theirs), [(*arrays, scenes.noise(*arrays[0].shape, seed=2))],
-            digests=GRADIENT_DIGESTS,
-        )  # fmt: skip
+            gradients, torch_gradients(theirs), [(*arrays, grads)], digests=GRADIENT_DIGESTS
+        )
     ours, peers = (
         functools.partial(call, cuvision.deform_conv2d),
         {"OpenVINO": openvino} if with_peers else {},

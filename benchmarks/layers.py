@@ -57,11 +57,12 @@ def _normalisation(training: bool, backward: bool, batches: int, with_peers: boo
 
     theirs = functools.partial(call, torch.nn.functional.batch_norm)
     if backward:
-        return Case(
-            lambda *given: call(functools.partial(nn.batch_norm_backward, given[-1]), *given[:-1]),
-            torch_gradients(theirs), [(input, weight, bias, scenes.noise(*input.shape, seed=2) - 0.5)],
-            digests=GRADIENT_DIGESTS,
-        )  # fmt: skip
+
+        def gradients(*given: Any) -> Any:
+            return call(functools.partial(nn.batch_norm_backward, given[-1]), *given[:-1])
+
+        arrays = input, weight, bias, scenes.noise(*input.shape, seed=2) - 0.5
+        return Case(gradients, torch_gradients(theirs), [arrays], digests=GRADIENT_DIGESTS)
     arrays = (input, weight, bias) if training else (input, weight, bias, mean, variance)
     peers = _peers("BatchNormalization") if with_peers and not training else {}
     return Case(functools.partial(call, nn.batch_norm), theirs, [arrays], peers)

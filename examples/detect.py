@@ -33,6 +33,8 @@ def load_model(xp: ModuleType, model: str) -> Detr:
         return Path(model, file) if Path(model).is_dir() else Path(hf_hub_download(model, file))
 
     config = json.loads(fetch("config.json").read_text("utf-8"))
+    if config.get("model_type") != "detr" or config.get("dilation"):
+        raise ValueError("it must be a DETR whose ResNet is not dilated")
     return Detr(xp, load_file(fetch("model.safetensors")), config)
 
 
@@ -41,11 +43,11 @@ def preprocess(photo: Any, side: int) -> Any:
     shorter, longer = sorted(photo.shape[:2])
     zoom = min(side / shorter, side * LONG_SIDE / SHORT_SIDE / longer)
     size = [max(round(length * zoom), 1) for length in photo.shape[:2]]
-    images = photo[None]
-    if zoom <= 0.5:  # bilinear samples alone would alias
-        boxes = min(int(1 / zoom), shorter)
-        images = cuvision.nn.avg_pool2d(images.astype(np.float32), boxes, layout="NHWC")
-    y, x = np.divide(size, images.shape[1:3])
+    images, side_of_box = photo[None], min(int(1 / zoom), shorter) or 1
+    if side_of_box > 1:  # bilinear samples alone would alias
+        images = images.astype(np.float32)
+        images = cuvision.nn.avg_pool2d(images, side_of_box, ceil_mode=True, layout="NHWC")
+    y, x = np.divide(size, photo.shape[:2]) * side_of_box
     matrix = [[x, 0, (x - 1) / 2], [0, y, (y - 1) / 2]]
     return cuvision.warp(
         images, matrix, size, padding_mode="border", scale=1 / 255 / SPREAD,

@@ -22,7 +22,7 @@ class Detr:
         )
 
     def __call__(self, image: Any) -> tuple[Any, Any]:
-        """From [1, H, W, 3], each query's class scores and its cxcywh box in shares of the image."""
+        """From [1, H, W, 3], each query's class scores, and its cxcywh box on a scale of 1."""
         projection = self._parameters("model.input_projection")
         features = nn.conv2d(self.backbone(image), *projection, layout="NHWC")[0]
         places = self._encode_places(*features.shape)

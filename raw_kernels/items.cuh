@@ -17,7 +17,9 @@ struct Item {
   int pack, row, column;
   bool exists;
 
-  INLINE explicit Item(const Items& items) : number(own_block() * THREADS + threadIdx.x), image(number), exists(number < items.count) {
+  // Two to the power `sharing` adjacent threads get the same item.
+  INLINE explicit Item(const Items& items, int sharing = 0)
+      : number(own_block() * (THREADS >> sharing) + (threadIdx.x >> sharing)), image(number), exists(number < items.count) {
     const auto take = [&](int length) {
       const index_t whole = image;
       image = whole / length;

@@ -27,6 +27,7 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--all-variants", action="store_true", help="compile every kernel variant")
+    parser.addoption("--download", action="store_true", help="run the tests that fetch a model")
 
 
 def pytest_runtest_setup(item):

@@ -102,6 +102,33 @@ def assert_close(result, expected, dtype, positions=32):
     )
 
 
+def assert_sums(result, expected, dtype, slack=0.0):
+    """For sums of terms in no set order, which are then rounded once to their own type.
+
+    Their error is a few dozen roundings at the size of the largest sum, or of a term, which is 1.
+    """
+    assert (result.shape, result.dtype) == (expected.shape, dtype)
+    size = np.abs(expected[np.isfinite(expected)]).max(initial=1)
+    compute = np.finfo(np.float64 if dtype == np.float64 else np.float32)
+    np.testing.assert_allclose(
+        result.astype(np.float64),
+        expected,
+        rtol=float(ml_dtypes.finfo(dtype).eps) / 2,
+        atol=32 * float(compute.eps) * size + slack,
+    )
+
+
+def assert_gradients(record, expected, arguments, layout="NCHW"):
+    """Each field against `expected`'s entry, in the dtype of the argument of its name, or None."""
+    for name, gradient in vars(record).items():
+        if arguments.get(name) is None:
+            assert gradient is None
+        else:
+            is_image = name in ("input", "offset", "mask")
+            wanted = in_layout(expected[name], layout) if is_image else expected[name]
+            assert_sums(gradient, wanted, arguments[name].dtype)
+
+
 def assert_rounded(result, expected, slack=1e-3):
     """A uint8 result is the nearest to `expected`, or either of two within `slack` of a tie."""
     assert (result.shape, result.dtype) == (expected.shape, np.uint8)

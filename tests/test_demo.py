@@ -1,10 +1,12 @@
 """The examples find what they look for, and the same on both backends."""
 
+import json
 import re
 
 import numpy as np
 import pytest
 from PIL import Image
+from skimage import data
 
 from tests.support import run_python
 
@@ -67,3 +69,19 @@ def test_registration_finds_the_true_disparity(backend, tmp_path):
     assert after < 0.5 < 3 < before
     fringes = [np.abs(half[..., 0] - half[..., 1]).mean() for half in np.hsplit(picture, 2)]
     assert fringes[1] < fringes[0] / 2
+
+
+@pytest.mark.slow
+def test_detr_finds_the_cup_the_spoon_and_the_table(request, tmp_path):
+    if not request.config.getoption("download"):
+        pytest.skip("downloads 167 MB: install .[detect] and pass --download")
+    # A user's own photograph, large enough to be averaged before it is resized.
+    Image.fromarray(data.coffee().repeat(3, 0).repeat(3, 1)).save(tmp_path / "large.png")
+    for zoom, given in [(1, ()), (3, ("--image", tmp_path / "large.png", "--side", 480))]:
+        printed, picture = run_example("detect", tmp_path / "out.png", *given)
+        found = dict(re.findall(r"^(\w[\w ]*?) +[01]\.\d+  (\[.*\])$", printed, re.MULTILINE))
+        assert set(found) == {"cup", "spoon", "dining table"}
+        np.testing.assert_allclose(
+            np.divide(json.loads(found["cup"]), zoom), [172, 18, 411, 287], atol=12
+        )
+        assert picture.shape == (400 * zoom, 600 * zoom, 3)

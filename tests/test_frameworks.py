@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import cuvision
+from cuvision import nn
+from tests import test_deform_conv2d
 from tests.support import FLOATS, noise
 from tests.test_grid_sample import MODES, PADDINGS, make_grid
 
@@ -92,3 +94,48 @@ def test_the_grids_gradient_at_kinks_equals_torchs(backend):
         arguments = np.ones(theirs.shape), input, grid, "bilinear", padding, aligns
         ours = backend.call(cuvision.grid_sample_backward, *arguments)
         np.testing.assert_allclose(ours.grid, leaf.grad.numpy(), 1e-10, 1e-10)
+
+
+def assert_equals_torchs(backend, forward, backward, theirs, arrays, **options):
+    """The result and every gradient. `arrays` are the differentiable arguments."""
+    torch = pytest.importorskip("torch")
+    leaves = {name: torch.tensor(array, requires_grad=True) for name, array in arrays.items()}
+    result = theirs(**leaves, **options)
+    grads = noise(*result.shape, dtype="f8")
+    expected = result, *torch.autograd.grad(result, list(leaves.values()), torch.tensor(grads))
+    gradients = backend.call(backward, grads, **arrays, **options)
+    gradients = [gradients] if len(arrays) == 1 else [getattr(gradients, name) for name in arrays]
+    ours = backend.call(forward, **arrays, **options), *gradients
+    for array, tensor in zip(ours, expected, strict=True):
+        np.testing.assert_allclose(array, tensor.detach().numpy(), 1e-10, 1e-10, strict=True)
+
+
+@pytest.mark.parametrize("stride", [1, (2, 3)])
+def test_convolutions_and_their_gradients_equal_torchs(backend, stride):
+    torch, torchvision = map(pytest.importorskip, ("torch", "torchvision"))
+    window = {"stride": stride, "padding": (1, 2), "dilation": (1, 2)}
+    deformed = test_deform_conv2d.operands(12, 2, 3, dtype="f8", **window)
+    arrays = {name: array for name, array in deformed.items() if name not in window}
+    ops = cuvision.deform_conv2d, cuvision.deform_conv2d_backward, torchvision.ops.deform_conv2d
+    assert_equals_torchs(backend, *ops, arrays, **window)
+    del arrays["offset"], arrays["mask"]
+    ops = nn.conv2d, nn.conv2d_backward, torch.nn.functional.conv2d
+    assert_equals_torchs(backend, *ops, arrays, **window, groups=2)
+    arrays["weight"] = noise(4, 12, 2, 4, dtype="f8")
+    assert_equals_torchs(backend, *ops, arrays, padding="same")
+
+
+@pytest.mark.parametrize("flag", [False, True])
+def test_pooling_and_batch_norm_and_their_gradients_equal_torchs(backend, flag):
+    functional = pytest.importorskip("torch").nn.functional
+    input = noise(2, 3, 8, 21, dtype="f8")
+    window = {"kernel_size": (3, 2), "stride": 2, "padding": 1, "ceil_mode": flag}
+    ops = nn.max_pool2d, nn.max_pool2d_backward, functional.max_pool2d
+    tied = np.where(input > 0.8, np.nan, np.round(input))
+    assert_equals_torchs(backend, *ops, {"input": tied}, **window, dilation=(1, 2))
+    for counts in (False, True):
+        ops = nn.avg_pool2d, nn.avg_pool2d_backward, functional.avg_pool2d
+        assert_equals_torchs(backend, *ops, {"input": input}, **window, count_include_pad=counts)
+    arrays = {"input": input, "weight": noise(3, dtype="f8"), "bias": noise(3, dtype="f8")}
+    ops = nn.batch_norm, nn.batch_norm_backward, functional.batch_norm
+    assert_equals_torchs(backend, *ops, arrays, running_mean=None, running_var=None, training=True)

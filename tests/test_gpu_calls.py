@@ -1,16 +1,21 @@
 """What a call does on a GPU besides computing: its device, stream, launches, syncs and memory."""
 
+import threading
 from collections import namedtuple
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
 
 import cuvision
+from cuvision import nn
 from cuvision._gpu.parameters import Declarations
 from tests.emulator import control
 from tests.region_ops import BOXES
 from tests.scenes import scene
 from tests.support import frames, noise
+from tests.test_conv2d import ALGORITHMS, operands
 from tests.test_ms_deform_attn import attention_scene
 from tests.test_multiclass_nms import by_class, head
 
@@ -98,7 +103,62 @@ OTHER_CALLS = {
     "masks_to_boxes": (cuvision.masks_to_boxes, noise(3, 9, 9) > 0.9),
     "remove_small_boxes": (cuvision.remove_small_boxes, scene(30), 20),
 }
-ALL_CALLS = CALLS | OTHER_CALLS
+
+PIXELS, FILTERS, PER_CHANNEL = noise(2, 6, 6, 8) / 4, noise(8, 8, 3, 3) / 4, noise(8) + 2
+DEFORMED = PIXELS, noise(2, 4, 4, 18), FILTERS
+LAYER_CALLS = {
+    **{
+        f"conv2d-{algo}": (partial(nn.conv2d, algo=algo, layout="NHWC"), PIXELS, FILTERS)
+        for algo in ALGORITHMS
+    },
+    **{
+        f"conv2d-{algo}-{wrt}": (
+            gradient(nn.conv2d_backward, wrt, layout="NHWC", **{f"algo_{wrt}": algo}),
+            noise(2, 4, 4, 8) / 4,
+            PIXELS,
+            FILTERS,
+        )
+        for algo in ALGORITHMS
+        for wrt in ("input", "weight")
+    },
+    "conv2d-1x1": (nn.conv2d, PIXELS[:1], noise(4, 6, 1, 1), noise(4)),
+    "conv2d-autocast": (
+        cuvision.autocast()(nn.conv2d),
+        np.round(PIXELS * 8),
+        np.round(noise(4, 6, 2, 2)),
+        np.ones(4, "f4"),
+    ),
+    "bias_gradient": (
+        gradient(nn.conv2d_backward, "bias", layout="NHWC"),
+        noise(2, 4, 4, 8) / 4,
+        PIXELS,
+        FILTERS,
+        PER_CHANNEL,
+    ),
+    "deform_conv2d": (partial(cuvision.deform_conv2d, layout="NHWC"), *DEFORMED),
+    **{
+        f"deform_conv2d-{wrt}": (
+            gradient(cuvision.deform_conv2d_backward, wrt, layout="NHWC"),
+            noise(2, 4, 4, 8) / 4,
+            *DEFORMED,
+        )
+        for wrt in ("input", "offset")
+    },
+    "max_pool2d": (nn.max_pool2d, PIXELS, 2),
+    "max_pool2d_backward": (nn.max_pool2d_backward, noise(2, 6, 3, 4), PIXELS, 2),
+    "avg_pool2d": (nn.avg_pool2d, PIXELS, 2),
+    "avg_pool2d_backward": (nn.avg_pool2d_backward, noise(2, 6, 3, 4), PIXELS, 2),
+    "batch_norm": (partial(nn.batch_norm, layout="NHWC"), PIXELS, PER_CHANNEL, PER_CHANNEL),
+    "batch_norm-training": (partial(nn.batch_norm, training=True), PIXELS, None, None),
+    "batch_norm_backward": (
+        gradient(nn.batch_norm_backward, "input", training=True),
+        noise(*PIXELS.shape) / 8,
+        PIXELS,
+        None,
+        None,
+    ),
+}
+ALL_CALLS = CALLS | OTHER_CALLS | LAYER_CALLS
 
 
 @pytest.fixture
@@ -202,6 +262,16 @@ def test_work_goes_on_the_callers_stream(gpu, name):
         ("box_convert", 1, 0, 0),
         ("clip_boxes_to_image", 1, 0, 0),
         ("masks_to_boxes", 2, 0, 3 * 16),
+        ("conv2d-direct", 2, 0, FILTERS.nbytes),
+        ("conv2d-gemm", 2, 0, FILTERS.nbytes + 32 * 72 * 4),
+        ("conv2d-1x1", 1, 0, 0),
+        ("deform_conv2d", 2, 0, FILTERS.nbytes + 32 * 72 * 4),
+        ("max_pool2d", 1, 0, 0),
+        ("max_pool2d_backward", 2, 0, PIXELS.nbytes // 4),
+        ("avg_pool2d", 1, 0, 0),
+        ("avg_pool2d_backward", 1, 0, 0),
+        ("batch_norm", 2, 0, 4 * 8 * 4),
+        ("batch_norm-training", 5, 0, (4 * 8 + 3 * 6) * 4),
     ],
 )
 def test_counts(gpu, name, launches, syncs, workspace):
@@ -211,6 +281,59 @@ def test_counts(gpu, name, launches, syncs, workspace):
         result = op(*moved)
     assert (counts.launches, counts.syncs, counts.uploads, counts.sorts) == (launches, syncs, 0, 0)
     assert counts.peak_bytes - (0 if name.endswith("nms") else result.nbytes) == workspace
+
+
+@pytest.mark.emulator
+@pytest.mark.parametrize("name", LAYER_CALLS)
+def test_no_layer_syncs(gpu, name):
+    op, *arguments = LAYER_CALLS[name]
+    moved = gpu.put(arguments)
+    with control.counting() as counts:
+        op(*moved)
+    assert (counts.syncs, counts.uploads) == (0, "winograd" in name)
+
+
+@pytest.mark.emulator
+@pytest.mark.parametrize("name", ["conv2d-gemm", "conv2d-winograd", "deform_conv2d"])
+def test_columns_and_spectra_stay_within_their_cap(gpu, monkeypatch, name):
+    cap, op = 20_000, LAYER_CALLS[name][0]
+    monkeypatch.setattr("cuvision._ops.products.GPU_BUFFER_BYTES", cap)
+    offset = [noise(1, 30, 30, 18)] * name.startswith("deform")
+    moved = gpu.put([noise(1, 32, 32, 8), *offset, FILTERS])
+    with control.counting() as counts:
+        result = op(*moved)
+    assert counts.peak_bytes <= result.nbytes + cap + 6 * FILTERS.nbytes
+
+
+@pytest.mark.emulator
+def test_a_pointwise_convolution_stages_within_the_cap(gpu, monkeypatch):
+    monkeypatch.setattr("cuvision._ops.products.GPU_BUFFER_BYTES", 40_000)
+    moved = gpu.put([noise(16, 64, 8, 8), noise(4, 64, 1, 1)])
+    with control.counting() as counts:
+        result = nn.conv2d(*moved)
+    assert counts.peak_bytes <= result.nbytes + 40_000
+
+
+def test_threads_on_their_own_streams_and_devices_get_the_serial_results(gpu):
+    cuda, callers = gpu.xp.cuda, 6
+
+    def convolve(number):
+        arguments = operands(3 + number, 9 - number, size=(6 + number, 11 - number))
+        algo = ALGORITHMS[number % 3]
+        with cuda.Device(number % cuda.runtime.getDeviceCount()), cuda.Stream(non_blocking=True):
+            result = gpu.call(nn.conv2d, **arguments, algo=algo)
+            record = gpu.call(
+                nn.conv2d_backward, result, **arguments, algo_input=algo, algo_weight=algo
+            )
+        return [array.tobytes() for array in (result, *vars(record).values())]
+
+    def together(number):
+        all_started.wait(60)
+        return [convolve(number) for _ in range(5)]
+
+    all_started, serial = threading.Barrier(callers), [[convolve(n)] * 5 for n in range(callers)]
+    with ThreadPoolExecutor(callers) as pool:
+        assert list(pool.map(together, range(callers))) == serial
 
 
 @pytest.mark.emulator

@@ -12,7 +12,9 @@ from cuvision._core.dtypes import compute_dtype
 from cuvision._core.regions import ALIGN, MAX, MEAN, ROTATED
 from cuvision._core.sampling import MODES
 from cuvision._gpu.sources import compiler_flags
+from tests import test_batch_norm, test_conv2d
 from tests.emulator import control
+from tests.layer_variants import LAYER_CHECKS
 from tests.reference.affine_grid import affine_grid, affine_grid_backward
 from tests.reference.boxes import box_iou, masks_to_boxes
 from tests.reference.grid_sample import grid_gradient, grid_sample, input_gradient
@@ -102,6 +104,15 @@ def attention_case(wrt, options):
     op = partial(cuvision.ms_deform_attn_backward, wrt=wrt, deterministic=options.get("EXACT", 0))
     expected = attention_gradients(grads, *arguments)[wrt]
     return (lambda *given: getattr(op(*given), wrt)), (grads, *arguments), expected
+
+
+def deformable_case(options):
+    def op(grads, *arguments):
+        settings = {"padding": 1, "wrt": "input", "deterministic": bool(options["EXACT"])}
+        return cuvision.deform_conv2d_backward(grads, *arguments, **settings).input
+
+    shapes = (1, 2, 6, 7), (1, 3, 6, 7), (1, 18, 6, 7), (2, 3, 3, 3)
+    return op, [noise(*shape, dtype=options["DATA"]) for shape in shapes], None
 
 
 def affine_grid_case(options):
@@ -262,7 +273,7 @@ def compiled(cupy, monkeypatch):
     [
         pytest.param(source, options, id=f"{source}-{label(options)}")
         for source in VARIANTS
-        if source not in ("roi_forward", "roi_backward")
+        if source not in ("roi_forward", "roi_backward", *LAYER_CHECKS)
         for options in covering_set(source)
     ],
 )
@@ -277,6 +288,23 @@ def test_variant(gpu, compiled, monkeypatch, source, options):
             assert_close(result, expected, result_dtype(source, arguments[0].dtype))
         else:
             np.testing.assert_array_equal(result, expected, strict=True)
+    assert compiler_flags(options, gpu.xp.cuda.runtime.is_hip) in compiled
+
+
+@pytest.mark.parametrize(
+    ("source", "options"),
+    [
+        pytest.param(source, options, id=f"{source}-{label(options)}")
+        for source in LAYER_CHECKS
+        for options in covering_set(source)
+    ],
+)
+def test_layer_variant(gpu, compiled, monkeypatch, source, options):
+    if options.get("INDEX") == "int64":
+        monkeypatch.setattr("cuvision._gpu.images.NARROW_INDEX_LIMIT", 0)
+    for schedule in schedules():
+        with schedule:
+            LAYER_CHECKS[source](gpu, options)
     assert compiler_flags(options, gpu.xp.cuda.runtime.is_hip) in compiled
 
 
@@ -329,7 +357,12 @@ def test_only_the_deterministic_backward_is_the_same_in_every_order(gpu, op):
 
 @pytest.mark.emulator
 @pytest.mark.parametrize(
-    "case", [partial(grid_sample_backward_case, "input"), partial(attention_case, "value")]
+    "case",
+    [
+        partial(grid_sample_backward_case, "input"),
+        partial(attention_case, "value"),
+        deformable_case,
+    ],
 )
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_only_exact_sums_are_the_same_in_every_order(gpu, case, dtype):
@@ -443,6 +476,16 @@ def test_more_blocks_than_one_launch_takes(gpu, monkeypatch):
         for schedule in schedules():
             with schedule:
                 assert_same(gpu.call(op, *arguments), op(*arguments))
+
+
+def test_layers_with_more_blocks_than_one_launch_takes(gpu, monkeypatch):
+    for module in ("loader", "items"):
+        monkeypatch.setattr(f"cuvision._gpu.{module}.MOST_BLOCKS_X", 2)
+    monkeypatch.setattr("cuvision._gpu.items._PIXELS_PER_THREAD", 1)
+    arguments = test_conv2d.operands(10, 10, size=(19, 20))
+    for algo in test_conv2d.ALGORITHMS:
+        test_conv2d.check(gpu, arguments, algo)
+    test_batch_norm.check(gpu, test_batch_norm.operands((2, 10, 19, 20)), True)
 
 
 def test_purging_under_every_schedule(gpu):

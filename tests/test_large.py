@@ -1,12 +1,16 @@
 """Arrays past the limits of 32-bit offsets and of a launch's grid."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
 import cuvision
+from cuvision import nn
 from tests.emulator import control
 from tests.region_ops import OPS
 from tests.support import noise
+from tests.test_conv2d import ALGORITHMS
 
 
 def _call(op, backend, suffix, *arrays, **options):
@@ -39,6 +43,20 @@ def _check_vast_result(backend, op, far_apart):
     np.testing.assert_allclose(*map(backend.get, gradients), atol=2e-3)
 
 
+def _check_vast_layers(backend, image):
+    """On a view of two corners, which lie more than 2**31 elements apart."""
+    far = image[:, :, :: 2**16 - 1, -9:]
+    far[...] = backend.put(noise(1, 1, 2, 9, dtype="f2"))
+    weight, offset = backend.put([noise(2, 1, 3, 3, dtype="f2"), noise(1, 18, 2, 9)])
+    for layer in [
+        *(partial(nn.conv2d, weight=weight, padding=1, algo=algo) for algo in ALGORITHMS),
+        partial(cuvision.deform_conv2d, offset=offset, weight=weight, padding=1),
+        partial(nn.max_pool2d, kernel_size=2, stride=1),
+        partial(nn.batch_norm, running_mean=None, running_var=None, training=True),
+    ]:
+        assert layer(far).tolist() == layer(far.copy()).tolist()
+
+
 @pytest.mark.slow
 def test_arrays_of_more_than_2_31_elements(backend):
     """One test, because the emulator takes seconds to poison so much memory."""
@@ -55,6 +73,7 @@ def test_arrays_of_more_than_2_31_elements(backend):
     value, middle = image[0, :, :, None, -4:], np.full((1,) * 5 + (2,), (0.5, 1 - 2**-14))
     attended = cuvision.ms_deform_attn(value, [(2**16, 1)], middle.tolist(), ones[None])
     assert attended.tolist() == [[[3] * 4]]
+    _check_vast_layers(backend, image)
     for op in OPS.values():
         _check_vast_input(backend, op, image)
         # Two regions' results, more than 2**31 elements apart.

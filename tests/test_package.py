@@ -44,14 +44,24 @@ def test_a_wheel_outside_the_checkout_finds_its_kernels(tmp_path):
     assert run_python(code, cwd=tmp_path).splitlines() == ["[1]", f"{folder} False"]
 
 
-@pytest.mark.parametrize("name", [name for name in cuvision.__all__ if name != "get_num_threads"])
-def test_docstring_examples(name):
-    (examples, *_) = doctest.DocTestFinder().find(getattr(cuvision, name), name, globs={})
+@pytest.mark.parametrize(
+    "public",
+    [
+        getattr(module, name)
+        for module in (cuvision, cuvision.nn)
+        for name in module.__all__
+        if name not in ("get_num_threads", "nn")
+    ],
+)
+def test_docstring_examples(public):
+    (examples, *_) = doctest.DocTestFinder().find(public, globs={})
     failed, attempted = doctest.DocTestRunner().run(examples)
     assert (failed, attempted > 0) == (0, True)
 
 
-@pytest.mark.parametrize("guide", ["conventions.md", "coordinates.md", "regions.md"])
+@pytest.mark.parametrize(
+    "guide", ["conventions.md", "convolutions.md", "coordinates.md", "regions.md"]
+)
 def test_the_guides_examples(guide):
     failed, attempted = doctest.testfile(str(ROOT / "docs" / guide), False, encoding="utf-8")
     assert (failed, attempted > 0) == (0, True)

@@ -3,14 +3,17 @@
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
 
 import cuvision
 from benchmarks import scenes
+from cuvision import nn
 from cuvision._cpu.threads import share, spread
 from tests.support import noise, run_python
+from tests.test_conv2d import LAYOUTS
 
 FEATURES = noise(2, 96, 100, 100)
 # Large enough to be spread: in place, slab by slab, and with all threads on one slab.
@@ -31,7 +34,9 @@ def restore_thread_count():
 
 
 def joined(record):
-    return np.concatenate([gradient.ravel() for gradient in vars(record).values()])
+    return np.concatenate(
+        [gradient.ravel() for gradient in vars(record).values() if gradient is not None]
+    )
 
 
 def sampling_gradients(images, grid):
@@ -56,7 +61,59 @@ SAMPLING_CALLS = [
 ]
 
 
-@pytest.mark.parametrize("call", CALLS + SAMPLING_CALLS)
+def convolved(algo, groups, size=40):
+    arguments = (
+        FEATURES[..., :size, :size],
+        noise(96, 96 // groups, 3, 3),
+        noise(96),
+        1,
+        1,
+        1,
+        groups,
+    )
+    result = nn.conv2d(*arguments, algo=algo)
+    record = nn.conv2d_backward(result, *arguments, algo_input=algo, algo_weight=algo)
+    return np.concatenate([result.ravel(), joined(record)])
+
+
+def deformed():
+    arguments = FEATURES[..., :40, :40], noise(2, 54, 38, 38) * 3, noise(8, 96, 3, 3)
+    mask = noise(2, 27, 38, 38)
+    result = cuvision.deform_conv2d(*arguments, mask=mask)
+    return np.concatenate(
+        [result.ravel(), joined(cuvision.deform_conv2d_backward(result, *arguments, mask=mask))]
+    )
+
+
+def pooled(forward, backward, layout):
+    result = forward(FEATURES, 3, 2, 1, layout=layout)
+    return np.concatenate(
+        [result.ravel(), backward(result, FEATURES, 3, 2, 1, layout=layout).ravel()]
+    )
+
+
+def normalised(layout):
+    arguments = FEATURES, None, None, noise(96 if layout == "NCHW" else 100), None, True
+    result = nn.batch_norm(*arguments, layout=layout)
+    return np.concatenate(
+        [result.ravel(), joined(nn.batch_norm_backward(result**3, *arguments, layout=layout))]
+    )
+
+
+LAYER_CALLS = [
+    *(
+        partial(convolved, algo, 3, size)
+        for algo, size in [("direct", 40), ("gemm", 41), ("winograd", 42)]
+    ),
+    partial(convolved, "direct", 96, 100),
+    deformed,
+    *(partial(pooled, nn.max_pool2d, nn.max_pool2d_backward, layout) for layout in LAYOUTS),
+    *(partial(pooled, nn.avg_pool2d, nn.avg_pool2d_backward, layout) for layout in LAYOUTS),
+    *(partial(normalised, layout) for layout in LAYOUTS),
+]
+
+
+@pytest.mark.parametrize("call", CALLS + SAMPLING_CALLS + LAYER_CALLS)
 def test_results_are_the_same_bits_for_any_thread_count(call):
     cuvision.set_num_threads(1)
     serial = call().tobytes()
@@ -73,11 +130,12 @@ def test_slabs_give_what_single_channels_give():
         np.testing.assert_array_equal(op(FEATURES[:, :90], *arguments), np.concatenate(apart, 1))
 
 
-def test_several_callers_at_once():
+@pytest.mark.parametrize("calls", [CALLS, LAYER_CALLS[:5]], ids=["sampling", "convolutions"])
+def test_several_callers_at_once(calls):
     cuvision.set_num_threads(3)
-    expected = [call().tobytes() for call in CALLS]
+    expected = [call().tobytes() for call in calls]
     with ThreadPoolExecutor(8) as callers:
-        assert list(callers.map(lambda call: call().tobytes(), CALLS * 4)) == expected * 4
+        assert list(callers.map(lambda call: call().tobytes(), calls * 4)) == expected * 4
 
 
 def test_a_large_job_uses_every_thread_and_a_small_one_only_the_callers():

@@ -17,6 +17,11 @@ def pixels_of(images: Array) -> Array:
     return images.transpose(0, 2, 3, 1)
 
 
+def clear(images: Array) -> None:
+    """CuPy would go through channels-last memory a plane at a time."""
+    (images if images.flags.c_contiguous else pixels_of(images)).fill(0)
+
+
 def new_channels_last(beside: Array, shape: tuple[int, ...], dtype: DType) -> Array:
     """An [N, C, H, W] view of fresh memory."""
     count, channels, height, width = shape

@@ -84,7 +84,8 @@ def check_pair(op: str, name: str, value: Any, lowest: int = 1) -> Pair:
 
 
 def integers_in(op: str, name: str, value: Any, lowest: int) -> list[int]:
-    values = value if isinstance(value, tuple | list) or getattr(value, "shape", ()) else [value]
+    is_sequence = isinstance(value, tuple | list) or getattr(value, "ndim", 0) > 0
+    values = value if is_sequence else [value]
     return [check_integer(op, name, entry, lowest, LENGTH_LIMIT - 1) for entry in values]
 
 

@@ -22,7 +22,7 @@ from cuvision._cpu.threads import spread
 _LANES = 16
 _SHORT_RUN = 64
 # Parts depend on the shape alone, so the bits do not depend on the threads.
-_PART_SIZE, _MOST_PARTS = 1 << 16, 256
+_PART_SIZE, _MOST_PARTS, _MOST_PARTIAL_BYTES = 1 << 16, 256, 8 << 20
 _PIXELS = 8  # that are summed in registers, when channels are last
 
 
@@ -66,7 +66,8 @@ def moments(form: Flattening, first: Array, second: Array, centres: Array) -> Ar
     outer, rows, run = form.shape
     table = form.repeated(centres)
     length = outer if form.is_channels_last else outer * run
-    parts = min(max(first.size // rows // _PART_SIZE, 1), _MOST_PARTS, length)
+    parts = min(first.size // rows // _PART_SIZE, _MOST_PARTS, length)
+    parts = max(min(parts, _MOST_PARTIAL_BYTES // table.nbytes), 1)
     sums = np.zeros((parts, *table.shape))
     summed = _sum_pixels if form.is_channels_last else _sum_planes
     spread(functools.partial(summed, first, second, table, sums), 0, parts * rows, 0.2 * first.size)

@@ -6,35 +6,30 @@ from cuvision._core.allocation import aligned_empty
 from cuvision._core.blocks import Block
 from cuvision._core.convolutions import Convolution
 from cuvision._core.dtypes import Array, compute_dtype
-from cuvision._core.staging import filling
 from cuvision._core.windows import Window
 from cuvision._cpu.channels import lanes_for_run, load_run, store_run
 from cuvision._cpu.jit import Input, Output, Static, kernel
 from cuvision._cpu.planes import FILTER, Terms, slide_over_planes, suits_planes
 from cuvision._cpu.simd import fma
-from cuvision._cpu.windows import column_taps, for_each_block, row_taps, staged, vector_at
+from cuvision._cpu.windows import column_taps, for_each_block, row_taps, vector_at
 
 
 def convolve_depthwise(convolution: Convolution, bias: Array | None, out: Array) -> None:
     images, weight, window, _ = convolution
     real = compute_dtype(out.dtype)
-    weight, bias = (
-        weight.astype(real, copy=False),
-        np.zeros(len(weight), real) if bias is None else bias,
-    )
+    weight = weight.astype(real, copy=False)
+    bias = np.zeros(len(weight), real) if bias is None else bias
     if suits_planes(images, window, out):
         slide_over_planes(images, window, FILTER, Terms(weight.ravel(), bias), out)
         return
     filters = aligned_empty((window.taps + 1, len(weight)), real)
     filters[:-1], filters[-1] = weight.reshape(len(weight), -1).T, bias
 
-    def work(block: Block) -> None:
-        read = window.read_by(block, images.shape[2:])
-        with filling(out[block], real) as room:
-            own, lanes = filters[:, block.channels], lanes_for_run(room.shape[1])
-            _filter_pixels(staged(images[read]), window.between(read, block), own, room, lanes)
+    def work(source: Array, read: Block, room: Array, block: Block) -> None:
+        own, lanes = filters[:, block.channels], lanes_for_run(room.shape[1])
+        _filter_pixels(source, window.between(read, block), own, room, lanes)
 
-    for_each_block(work, images, out, 0.06 * out.size * window.taps)
+    for_each_block(work, images, window.read_by, out, 0.06 * out.size * window.taps)
 
 
 @kernel

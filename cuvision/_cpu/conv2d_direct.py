@@ -1,19 +1,16 @@
 """Direct convolution, with a vector along the result's channels."""
 
-import numpy as np
-
 from cuvision._core.allocation import aligned_empty
 from cuvision._core.blocks import Block
 from cuvision._core.convolutions import Convolution
 from cuvision._core.dtypes import Array, DType, compute_dtype
-from cuvision._core.staging import filling
 from cuvision._core.windows import Window
 from cuvision._cpu.channels import store_run
 from cuvision._cpu.conv2d_depthwise import convolve_depthwise
 from cuvision._cpu.jit import DenseInput, Input, Output, Static, kernel
 from cuvision._cpu.memory import load, peek
 from cuvision._cpu.simd import fma
-from cuvision._cpu.windows import column_taps, for_each_block, has_joined_taps, row_taps, staged
+from cuvision._cpu.windows import column_taps, for_each_block, has_joined_taps, row_taps
 
 _PIXELS = 4  # that share each vector of weights; with 16 lanes, enough sums to keep AVX2 busy
 
@@ -26,12 +23,11 @@ def conv2d_direct(convolution: Convolution, bias: Array | None, out: Array) -> N
     real, lanes = compute_dtype(out.dtype), 8 if len(weight) <= 8 * convolution.groups else 16
     filters = _arrange_filters(weight, bias, convolution.groups, lanes, real)
 
-    def work(block: Block) -> None:
-        read = window.read_by(block, images.shape[2:])
-        with filling(out[block], real) as room:
-            _convolve(staged(images[read]), window.between(read, block), filters, room, lanes)
+    def work(source: Array, read: Block, room: Array, block: Block) -> None:
+        _convolve(source, window.between(read, block), filters, room, lanes)
 
-    for_each_block(work, images, out, 0.03 * out.size * weight[0].size, mixes_channels=True)
+    cost = 0.03 * out.size * weight[0].size
+    for_each_block(work, images, window.read_by, out, cost, mixes_channels=True)
 
 
 def _arrange_filters(
@@ -39,13 +35,14 @@ def _arrange_filters(
 ) -> Array:
     """[group, vector, term, lane]. The terms go by tap, then channel, and end with the bias."""
     outputs, terms = len(weight) // groups, weight[0].size
-    table = np.zeros((groups, -(-outputs // lanes) * lanes, terms + 1), real)
-    table[:, :outputs, :terms] = weight.transpose(0, 2, 3, 1).reshape(groups, outputs, terms)
-    if bias is not None:
-        table[:, :outputs, terms] = bias.reshape(groups, outputs)
-    arranged = table.reshape(groups, -1, lanes, terms + 1).swapaxes(2, 3)
-    filters = aligned_empty(arranged.shape, real)
-    filters[...] = arranged
+    filters = aligned_empty((groups, -(-outputs // lanes), terms + 1, lanes), real)
+    filters.fill(0)
+    by_tap = weight.reshape(groups, outputs, *weight.shape[1:]).transpose(0, 3, 4, 2, 1)
+    for vector, first in enumerate(range(0, outputs, lanes)):
+        own = filters[:, vector, :, : outputs - first]
+        own[:, :terms] = by_tap[..., first : first + lanes].reshape(groups, terms, -1)
+        if bias is not None:
+            own[:, terms] = bias.reshape(groups, outputs)[:, first : first + lanes]
     return filters
 
 

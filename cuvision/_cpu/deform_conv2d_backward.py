@@ -132,7 +132,7 @@ def _differentiate(
     stop: int,
 ) -> None:
     """Offset groups [start, stop), counted through the block's pixels."""
-    _, rows, width, groups, taps, _ = moves.shape
+    groups, taps = moves.shape[3], moves.shape[4]
     run_bytes = runs.length * images.itemsize
     for item in range(start, stop):
         pixel, group = divmod(item, groups)

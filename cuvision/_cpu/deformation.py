@@ -1,10 +1,10 @@
 """Where the samples of a deformable convolution lie, and how their pixels are read.
 
-Every kernel places one sample at a time, between long runs of channels. So unlike `taps`, this needs
-no vectors and no tables.
+Every kernel places one sample at a time, between runs of channels. The vectors and tables of `taps`
+took twice as long over that.
 """
 
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -27,7 +27,7 @@ Shares: TypeAlias = tuple[float, float, float, float]
 def samples_of(
     convolution: Convolution, deformation: Deformation, block: Block
 ) -> tuple[Window, Array, Array]:
-    """The block's window, offsets and masks. Those are [images, rows, columns, offset groups, taps]."""
+    """The block's window, and its offsets and masks by image, row, column, offset group, tap."""
     images, _, window, _ = convolution
     offset, mask = deformation.within(block)
     moves = pixels_of(channels_last(offset, images.dtype))
@@ -80,7 +80,7 @@ def place(
 
 
 @inline
-def mask_of(masks: Array, sample: int) -> float:
+def mask_of(masks: Array, sample: int) -> Any:
     """Empty `masks` are none."""
     return peek(masks, sample * masks.itemsize) if len(masks) else cast(1, zero_of(masks))
 

@@ -12,8 +12,9 @@ from cuvision._cpu.jit import DenseInput, Input, Output, Static, kernel
 from cuvision._cpu.memory import peek, zero_of
 from cuvision._cpu.planes import Terms, slide_over_planes, suits_planes
 from cuvision._cpu.simd import cast, maximum, splat, where
-from cuvision._cpu.windows import column_taps, for_each_block, row_taps, staged, vector_at
+from cuvision._cpu.windows import column_taps, for_each_block, row_taps, vector_at
 
+_INDEX_LANES = 8  # indices take twice the registers that values do
 _NO_INDICES = np.empty((0, 0, 0, 0), INDEX)
 
 
@@ -25,33 +26,26 @@ def pool(images: Array, pooling: Pooling, out: Array, indices: Array | None = No
         slide_over_planes(images, window, MEAN if divisor else MAX, Terms(rows, columns), out)
         return
 
-    def work(block: Block) -> None:
-        with filling(out[block], real) as room:
-            if divisor:
-                read = window.read_by(block, images.shape[2:])
-                _average(
-                    staged(images[read]), window.between(read, block), rows[block.rows],
-                    columns[block.columns], room, lanes_for_run(room.shape[1]),
-                )  # fmt: skip
-            elif indices is None:
-                find_maxima(images, window, block, room, _NO_INDICES)
-            else:  # copied as the floats that have their bits
-                with filling(indices[block].view(FLOAT64), FLOAT64) as found:
-                    find_maxima(images, window, block, room, found.view(INDEX))
+    def work(source: Array, read: Block, room: Array, block: Block) -> None:
+        moved = window.between(read, block)
+        if divisor:
+            own = rows[block.rows], columns[block.columns]
+            _average(source, moved, *own, room, lanes_for_run(room.shape[1]))
+        elif indices is None:
+            _maximise(source, moved, room, _NO_INDICES, 0, 0, lanes_for_run(room.shape[1]), False)
+        else:  # copied as the floats that have their bits
+            with filling(indices[block].view(FLOAT64), FLOAT64) as found:
+                find_maxima(source, moved, read, images.shape[3], room, found.view(INDEX))
 
-    for_each_block(work, images, out, 0.06 * out.size * window.taps)
+    for_each_block(work, images, window.read_by, out, 0.06 * out.size * window.taps)
 
 
-def find_maxima(images: Array, window: Window, block: Block, out: Array, indices: Array) -> None:
-    """Fill channels-last arrays for a block of the result. `indices` may be empty."""
-    read, width = window.read_by(block, images.shape[2:]), images.shape[3]
+def find_maxima(
+    source: Array, window: Window, read: Block, width: int, out: Array, indices: Array
+) -> None:
+    """And their indices into images of that `width`, of which `source` is the block `read`."""
     origin = read.rows.start * width + read.columns.start
-    # Indices take twice the registers that values do.
-    lanes = 8 if indices.size else lanes_for_run(out.shape[1])
-    _maximise(
-        staged(images[read]), window.between(read, block), out, indices, origin, width, lanes,
-        indices.size > 0,
-    )  # fmt: skip
+    _maximise(source, window, out, indices, origin, width, _INDEX_LANES, True)
 
 
 def divisors(window: Window, divisor: Divisor, images: Array, out: Array) -> list[Array]:

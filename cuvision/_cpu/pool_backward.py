@@ -6,7 +6,7 @@ from cuvision._core.allocation import aligned_empty
 from cuvision._core.blocks import Block
 from cuvision._core.dtypes import INDEX, Array, compute_dtype
 from cuvision._core.pooling import Divisor, Pooling
-from cuvision._core.staging import copy_images, filling, new_channels_last
+from cuvision._core.staging import copy_images, new_channels_last
 from cuvision._core.windows import Window
 from cuvision._cpu.channels import lanes_for_run, load_run, store_run
 from cuvision._cpu.jit import DenseInput, Input, Output, Static, kernel
@@ -35,9 +35,12 @@ def _of_maxima(grads: Array, images: Array, window: Window, out: Array) -> None:
             sums = own if own.dtype == real else aligned_empty(own.shape, real)
             sums.fill(0)
             for block in blocks:
-                shape = grads[block].shape
-                indices = new_channels_last(out, shape, INDEX)
-                find_maxima(images, window, block, new_channels_last(out, shape, real), indices)
+                read = window.read_by(block, images.shape[2:])
+                maxima, indices = (
+                    new_channels_last(out, grads[block].shape, kind) for kind in (real, INDEX)
+                )
+                moved = window.between(read, block)
+                find_maxima(staged(images[read]), moved, read, images.shape[3], maxima, indices)
                 _scatter(staged(grads[block]), indices, sums)
             if sums is not own:
                 copy_images(sums, own)
@@ -49,13 +52,11 @@ def _of_maxima(grads: Array, images: Array, window: Window, out: Array) -> None:
 def _of_means(grads: Array, window: Window, divisor: Divisor, out: Array) -> None:
     rows, columns = divisors(window, divisor, out, grads)
 
-    def work(block: Block) -> None:
-        read = window.reading(block, grads.shape[2:])
-        with filling(out[block], rows.dtype) as room:
-            own, lanes = (rows[read.rows], columns[read.columns]), lanes_for_run(room.shape[1])
-            _gather(staged(grads[read]), window.between(block, read), *own, room, lanes)
+    def work(source: Array, read: Block, room: Array, block: Block) -> None:
+        own, lanes = (rows[read.rows], columns[read.columns]), lanes_for_run(room.shape[1])
+        _gather(source, window.between(block, read), *own, room, lanes)
 
-    for_each_block(work, grads, out, 0.06 * grads.size * window.taps)
+    for_each_block(work, grads, window.reading, out, 0.06 * grads.size * window.taps)
 
 
 @kernel

@@ -6,9 +6,9 @@ from typing import TypeAlias
 
 from cuvision._core.blocks import Block, blocks_of, even_slices
 from cuvision._core.dtypes import Array, compute_dtype
-from cuvision._core.staging import channels_last
+from cuvision._core.staging import channels_last, filling
 from cuvision._core.windows import Window
-from cuvision._cpu.channels import MAX_LANES
+from cuvision._cpu.channels import ALL_SLABS_BYTES, MAX_LANES
 from cuvision._cpu.jit import inline
 from cuvision._cpu.simd import maximum, minimum
 from cuvision._cpu.threads import share, threads_for
@@ -26,7 +26,9 @@ def plan_blocks(
     count, channels, rows, columns = out.shape
     area = max(rows * columns, math.prod(images.shape[2:]))
     depth = max(channels, images.shape[1])
-    room = _BLOCK_BYTES // compute_dtype(images.dtype).itemsize
+    room = (
+        min(_BLOCK_BYTES, ALL_SLABS_BYTES // (2 * threads)) // compute_dtype(images.dtype).itemsize
+    )
     if is_staged(images) and is_staged(out):  # no block is copied, so they only share out the work
         room *= 16
     room = min(room, count * depth * area // threads + 1)
@@ -42,21 +44,30 @@ def plan_blocks(
 
 
 def for_each_block(
-    work: Callable[[Block], None],
+    work: Callable[[Array, Block, Array, Block], None],
     images: Array,
+    reach: Callable[[Block, tuple[int, ...]], Block],
     out: Array,
     cost: float,
     mixes_channels: bool = False,
 ) -> None:
-    """Call `work` on blocks that cover `out`. Its sums take `cost` nanoseconds in all."""
+    """Call ``work(staged images, their block, staged room, its block)`` until `out` is full.
 
-    def worker(mine: Iterator[Block]) -> None:
-        for block in mine:
-            work(block)
-
+    `reach` gives the block of `images` that one of `out` needs. The sums take `cost` nanoseconds.
+    """
     threads = threads_for(cost + 0.3 * (images.size + out.size))
     planned = plan_blocks(images, out, threads, mixes_channels or has_runs(out))
-    share(worker, [block for blocks in planned for block in blocks], threads)
+    pairs = [(reach(block, images.shape[2:]), block) for blocks in planned for block in blocks]
+    # A wide or dilated window would have each block stage much of what the others do.
+    if len(pairs) > 1 and sum(images[read].size for read, _ in pairs) > 2 * images.size:
+        images = staged(images)
+
+    def worker(mine: Iterator[tuple[Block, Block]]) -> None:
+        for read, block in mine:
+            with filling(out[block], compute_dtype(images.dtype)) as room:
+                work(staged(images[read]), read, room, block)
+
+    share(worker, pairs, threads)
 
 
 def has_runs(images: Array) -> bool:

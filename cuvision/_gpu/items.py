@@ -49,9 +49,9 @@ def has_runs(images: Array) -> bool:
     return bool(abs(images.strides[1]) == images.itemsize)
 
 
-def shape_for(items: Items) -> tuple[tuple[int, int], tuple[int]]:
-    """The grid and the block."""
-    return grid_of(blocks_for(items.count, THREADS)), (THREADS,)
+def shape_for(items: Items, lanes: int = 1) -> tuple[tuple[int, int], tuple[int]]:
+    """The grid and the block, for `lanes` threads to an item."""
+    return grid_of(blocks_for(items.count, THREADS // lanes)), (THREADS,)
 
 
 def grid_of(blocks: int) -> tuple[int, int]:

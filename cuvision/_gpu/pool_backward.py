@@ -35,7 +35,7 @@ def _find_maxima(images: Array, window: Window, grads: Array, out: Array) -> Arr
     )
     items = items_like(found, pack, images)
     load_kernel("pool", "pool", **options, METHOD=MAX_WITH_INDICES)(
-        *shape_for(items), images, describe_images(images), window, NO_DIVISOR, items, None,
+        *shape_for(items), images, describe_images(images), window, NO_DIVISOR, items, 0, None,
         Result._make((*steps_of(found), 0, False)), None, found,
     )  # fmt: skip
     return found

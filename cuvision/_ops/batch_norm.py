@@ -4,10 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from cuvision._core.arrays import (
     backend_for,
     converted,
     device_of,
+    full_beside,
     module_of,
     new_result,
     take_named_arrays,
@@ -47,7 +50,7 @@ def batch_norm(
         float16, bfloat16, float32 or float64, with any strides and any number of further axes.
     running_mean, running_var : [C] array or None
         Inference uses them. Training moves them, **in place**, towards the batch's mean and
-        unbiased variance; there they may both be None.
+        unbiased variance; there they must be floats, or both None.
     weight, bias : [C] array, optional
         These four may have any real dtype. They are read as float32, or float64 if `input` is.
     training : bool
@@ -82,11 +85,17 @@ def batch_norm(
     result = new_result(data, data.shape, data.dtype)
     if data.size:
         with device_of(data):
+            # A backend can update only dense statistics of the compute type. For others it gives
+            # the batch's share alone, so that what they hold is not rounded on the way.
+            shares = {
+                name: full_beside(data, view.shape, compute_dtype(data.dtype))
+                for name, view in updated.items()
+                if getattr(normalization, name) is not arrays[name] or not view.dtype.isnative
+            }
             images, out = (_as_images(array, channels_last) for array in (data, result))
-            backend_for(data, op)(images, normalization, out)
-            for name, view in updated.items():
-                if (statistic := getattr(normalization, name)) is not view:
-                    view[...] = converted(statistic, view.dtype)
+            backend_for(data, op)(images, normalization._replace(**shares), out)
+            for name, share in shares.items():
+                _blend(updated[name], 1 - normalization.momentum, share)
     return to_framework(result, input)
 
 
@@ -218,6 +227,11 @@ def _take_updated(op: str, given: dict[str, Any], arrays: dict[str, Array]) -> d
         others = {other: array for other, array in arrays.items() if other != name}
         check_writable(op, name, given[name], views[name], others)
     return views
+
+
+@np.errstate(all="ignore")
+def _blend(statistic: Array, kept: float, share: Array) -> None:
+    statistic[...] = kept * converted(statistic, compute_dtype(statistic.dtype)) + share
 
 
 def _as_images(array: Array, channels_last: bool) -> Array:

@@ -64,7 +64,12 @@ def conv2d(
 
     Notes
     -----
-    On a GPU the call never syncs with the host. cuDNN will be faster there.
+    For large 3×3 convolutions "auto" takes "winograd", in which a NaN or an infinity makes NaN of
+    whole tiles of results. Force "gemm" or "direct" for data that may hold them. A weight that is
+    not finite may or may not meet the padding's zeros.
+
+    On a GPU the call never syncs with the host, and cuDNN will be faster. There "gemm" rounds
+    float16 sums before the bias is added.
 
     Examples
     --------

@@ -138,7 +138,7 @@ def _best_for(convolution: Convolution, dtype: DType, is_forward: bool) -> Modul
         and min(rows, columns) >= TILE
         and pixels >= _LEAST_WINOGRAD_PIXELS
         and 4 * weight.size * real.itemsize <= _MOST_WINOGRAD_FILTER_BYTES
-        and product_dtype(images, dtype) == real  # tensor cores gain more than Winograd would
+        and product_dtype(convolution, dtype) == real  # tensor cores gain more than Winograd would
     ):
         return conv2d_winograd
     # The CPU's direct kernel multiplies as fast as BLAS, once it has rearranged the filters.

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from cuvision._core.arrays import backend_for
 from cuvision._core.convolutions import Convolution
 from cuvision._core.dtypes import Array
+from cuvision._core.staging import clear
 from cuvision._core.windows import Window
 
 
@@ -30,7 +31,7 @@ def input_gradient(convolution: Convolution, grads: Array, out: Array) -> None:
     filters = reversed_filters(convolution)
     rows, columns = (list(_phases(window, axis, out.shape[2 + axis])) for axis in range(2))
     if len(rows) * len(columns) < math.prod(map(min, window.strides, out.shape[2:])):
-        out.fill(0)
+        clear(out)
     for row, column in itertools.product(rows, columns):
         weight, own = filters[..., row.taps, column.taps], out[..., row.pixels, column.pixels]
         phase = Window._make(

@@ -3,8 +3,8 @@
 from cuvision._core.arrays import backend_for
 from cuvision._core.blocks import Block
 from cuvision._core.convolutions import Convolution
-from cuvision._core.dtypes import Array, DType, compute_dtype
-from cuvision._core.staging import channels_last, copy_images, dense, filling, pixels_of
+from cuvision._core.dtypes import Array, DType, compute_dtype, is_half
+from cuvision._core.staging import channels_last, clear, copy_images, dense, filling, pixels_of
 from cuvision._core.windows import Window
 from cuvision._ops import products
 
@@ -13,14 +13,16 @@ _LEAST_PLANE = 256  # pixels; smaller images are better multiplied several at a 
 
 
 def forward(convolution: Convolution, bias: Array | None, out: Array) -> None:
-    convolution, dtype = _without_stride(convolution), products.product_dtype(out, out.dtype)
+    _convolve(
+        _without_stride(convolution), products.product_dtype(convolution, out.dtype), bias, out
+    )
+
+
+def _convolve(convolution: Convolution, dtype: DType, bias: Array | None, out: Array) -> None:
     count, _, rows, columns = out.shape
     has_planes = out.dtype == dtype and out.flags.c_contiguous
-    if (
-        _is_own_columns(convolution)
-        and has_planes
-        and (count == 1 or rows * columns >= _LEAST_PLANE)
-    ):
+    suits_a_stack = rows * columns >= _LEAST_PLANE and not is_half(dtype)
+    if _is_own_columns(convolution) and has_planes and (count == 1 or suits_a_stack):
         filters = dense(convolution.weight, dtype).reshape(1, out.shape[1], -1)
         planes = dense(convolution.images, dtype).reshape(count, -1, rows * columns)
         products.multiply(filters, planes, out.reshape(count, -1, rows * columns))
@@ -31,14 +33,14 @@ def forward(convolution: Convolution, bias: Array | None, out: Array) -> None:
 
 
 def input_gradient(convolution: Convolution, grads: Array, out: Array) -> None:
+    real = compute_dtype(out.dtype)
     if _is_own_columns(convolution):
-        forward(
-            Convolution(grads, convolution.weight.swapaxes(0, 1), _POINT, out.shape[2:]), None, out
-        )
+        back = Convolution(grads, convolution.weight.swapaxes(0, 1), _POINT, out.shape[2:])
+        _convolve(back, real, None, out)
         return
     window, fold = convolution.window, backend_for(out, "fold")
-    with filling(out, compute_dtype(out.dtype)) as sums:
-        sums.fill(0)
+    with filling(out, real) as sums:
+        clear(sums)
         for block, columns in products.column_gradients(convolution, grads):
             read = window.read_by(block, out.shape[2:])
             fold(columns, window.between(read, block), sums[read])
@@ -67,12 +69,13 @@ def _is_own_columns(convolution: Convolution) -> bool:
 
 def _unfolder(convolution: Convolution, dtype: DType) -> products.Unfold:
     if _is_own_columns(convolution):
-        return lambda block, room: pixels_of(channels_last(convolution.images[block], dtype))[None]
+        return lambda block: pixels_of(channels_last(convolution.images[block], dtype))[None]
     images, window = channels_last(convolution.images, dtype), convolution.window
+    room_for = products.column_buffer(convolution, dtype)
 
-    def unfold(block: Block, room: Array) -> Array:
+    def unfold(block: Block) -> Array:
         read = window.read_by(block, images.shape[2:])
-        columns = products.columns_in(room, convolution, block)
+        columns = room_for(block)
         backend_for(images, "unfold")(images[read], window.between(read, block), columns)
         return columns
 

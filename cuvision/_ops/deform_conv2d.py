@@ -71,7 +71,8 @@ def deform_conv2d(
     Notes
     -----
     A NaN offset makes NaN of the results that read its sample, and an infinite one is outside. On
-    a GPU the call never syncs with the host.
+    a GPU the call never syncs with the host. There float16 samples are stored as float16 for
+    BLAS, and their sums are rounded to it before the bias is added.
 
     Examples
     --------
@@ -94,7 +95,7 @@ def deform_conv2d(
         if convolution.is_empty:
             fill_with_bias(form.planes(result), bias)
         else:
-            multiplied = products.product_dtype(images, dtype)
+            multiplied = products.product_dtype(convolution, dtype)
             convolution = _channels_last(rounded_to(convolution, dtype), multiplied)
             unfold = _unfolder(convolution, deformation)
             products.forward(convolution, unfold, multiplied, bias, form.planes(result))
@@ -163,8 +164,9 @@ def deform_conv2d_backward(
         else:
             convolution = _channels_last(rounded_to(convolution, dtype), real)
             if "weight" in gradients:
-                unfold = _unfolder(convolution, deformation)
-                products.weight_gradient(convolution, unfold, grads, gradients["weight"])
+                products.weight_gradient(
+                    convolution, _unfolder(convolution, deformation), grads, gradients["weight"]
+                )
             planes = [
                 form.planes(gradients[name]) if name in gradients else None
                 for name in ("input", "offset", "mask")
@@ -212,9 +214,12 @@ def _channels_last(convolution: Convolution, dtype: DType) -> Convolution:
 
 
 def _unfolder(convolution: Convolution, deformation: Deformation) -> products.Unfold:
-    def unfold(block: Block, room: Array) -> Array:
-        columns = products.columns_in(room, convolution, block)
-        backend_for(room, "deform_conv2d")(convolution, deformation, block, columns)
+    images = convolution.images
+    room_for = products.column_buffer(convolution, images.dtype)
+
+    def unfold(block: Block) -> Array:
+        columns = room_for(block)
+        backend_for(images, "deform_conv2d")(convolution, deformation, block, columns)
         return columns
 
     return unfold

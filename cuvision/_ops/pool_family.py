@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from cuvision._core.arrays import backend_for, new_result, take_named_arrays
+from cuvision._core.arrays import backend_for, device_of, new_result, take_named_arrays
 from cuvision._core.checks import check_flag
 from cuvision._core.dtypes import INDEX, Array
 from cuvision._core.gradients import check_grad_output
@@ -57,7 +57,10 @@ def forward(job: Job, divisor: Divisor | None, with_indices: bool, like: Any) ->
         new_result(images, shape, dtype) for dtype in [images.dtype, INDEX][: 1 + with_indices]
     ]
     if images.size:
-        backend_for(images, "pool")(images, Pooling(window, divisor), *map(form.planes, results))
+        with device_of(images):
+            backend_for(images, "pool")(
+                images, Pooling(window, divisor), *map(form.planes, results)
+            )
     results = [to_framework(result, like) for result in results]
     return tuple(results) if with_indices else results[0]
 
@@ -70,5 +73,6 @@ def backward(op: str, job: Job, divisor: Divisor | None, deterministic: Any, lik
     )
     if images.size:
         run = backend_for(images, "pool_backward")
-        run(grads, images, Pooling(window, divisor), form.planes(gradient))
+        with device_of(images):
+            run(grads, images, Pooling(window, divisor), form.planes(gradient))
     return to_framework(gradient, like)

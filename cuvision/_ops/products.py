@@ -22,13 +22,19 @@ CPU_BUFFER_BYTES, GPU_BUFFER_BYTES = 64_000_000, 256_000_000
 # block, so with few pixels that would cost more.
 _CACHED_BYTES, _ENOUGH_PIXELS = 12 << 20, 1024
 
-# unfold(block, room) gives a block's columns, and may put them in the flat `room`.
-Unfold: TypeAlias = Callable[[Block, Array], Array]
+# Gives a block's columns, as [groups, images, rows, columns, taps * channels of a group].
+Unfold: TypeAlias = Callable[[Block], Array]
 
 
-def product_dtype(beside: Array, dtype: DType) -> DType:
-    """What a forward gives BLAS. A GPU's sums float16 in float32; not every one has bfloat16."""
-    return dtype if dtype == FLOAT16 and type(beside) is not np.ndarray else compute_dtype(dtype)
+def product_dtype(convolution: Convolution, dtype: DType) -> DType:
+    """What a forward of that `dtype` gives BLAS.
+
+    A GPU's BLAS sums float16 in float32, and not every one takes bfloat16. But CuPy would widen
+    copies of a stack of groups, and would make a lone product in float16 without BLAS.
+    """
+    is_one_matrix = convolution.groups == 1 and len(convolution.weight) > 1
+    is_on_gpu = type(convolution.images) is not np.ndarray
+    return dtype if dtype == FLOAT16 and is_on_gpu and is_one_matrix else compute_dtype(dtype)
 
 
 def pixels_per_block(beside: Array, pixel_bytes: int) -> int:
@@ -58,26 +64,34 @@ def by_group(images: Array, groups: int) -> Array:
     return pixels_of(images).reshape(-1, groups, images.shape[1] // groups).transpose(1, 0, 2)
 
 
-def columns_in(room: Array, convolution: Convolution, block: Block) -> Array:
-    """[groups, images, rows, columns, taps * channels of a group]."""
-    size = math.prod(block.lengths) * convolution.window.taps * convolution.images.shape[1]
-    return room[:size].reshape(convolution.groups, *block.lengths, -1)
-
-
 def stacked(array: Array) -> Array:
     """As matrices, with all but its first and last axes for their rows."""
     return array.reshape(len(array), -1, array.shape[-1])
 
 
-def _blocks_and_room(convolution: Convolution, dtype: DType) -> tuple[Iterator[Block], Array]:
-    images, weight, window, (rows, columns) = convolution
-    length = window.taps * images.shape[1]
+def _most_pixels(convolution: Convolution, dtype: DType) -> int:
+    images, weight, window, _ = convolution
     # CuPy copies the products of several groups once more.
-    most = pixels_per_block(images, (length + 2 * len(weight)) * dtype.itemsize)
-    pixels = min(max(most, 1), len(images) * rows * columns)
-    return blocks_of(len(images), (rows, columns), most), new_result(
-        images, (pixels * length,), dtype
-    )
+    pixel_bytes = (window.taps * images.shape[1] + 2 * len(weight)) * dtype.itemsize
+    return max(pixels_per_block(images, pixel_bytes), 1)
+
+
+def _blocks(convolution: Convolution, dtype: DType) -> Iterator[Block]:
+    return blocks_of(len(convolution.images), convolution.size, _most_pixels(convolution, dtype))
+
+
+def column_buffer(convolution: Convolution, dtype: DType) -> Unfold:
+    """Gives any block room for its columns, always in the same memory."""
+    images, _, window, size = convolution
+    length = window.taps * images.shape[1]
+    pixels = min(_most_pixels(convolution, dtype), len(images) * math.prod(size))
+    memory = new_result(images, (pixels * length,), dtype)
+
+    def room_for(block: Block) -> Array:
+        own = memory[: math.prod(block.lengths) * length]
+        return own.reshape(convolution.groups, *block.lengths, -1)
+
+    return room_for
 
 
 def _filters(convolution: Convolution, dtype: DType) -> Array:
@@ -90,20 +104,17 @@ def forward(
     convolution: Convolution, unfold: Unfold, dtype: DType, bias: Array | None, out: Array
 ) -> None:
     filters = _filters(convolution, dtype).transpose(0, 2, 1)
-    blocks, room = _blocks_and_room(convolution, dtype)
-    for block in blocks:
-        columns = stacked(unfold(block, room))
+    for block in _blocks(convolution, dtype):
         with filling(out[block], dtype, bias) as products:
-            multiply(columns, filters, by_group(products, len(filters)))
+            multiply(stacked(unfold(block)), filters, by_group(products, len(filters)))
 
 
 def column_gradients(convolution: Convolution, grads: Array) -> Iterator[tuple[Block, Array]]:
     """Each block, and its columns' gradient, which lasts until the next."""
     real = compute_dtype(grads.dtype)
-    filters = _filters(convolution, real)
-    blocks, room = _blocks_and_room(convolution, real)
-    for block in blocks:
-        columns = columns_in(room, convolution, block)
+    filters, room_for = _filters(convolution, real), column_buffer(convolution, real)
+    for block in _blocks(convolution, real):
+        columns = room_for(block)
         own = by_group(channels_last(grads[block], real), len(filters))
         multiply(own, filters, stacked(columns))
         yield block, columns
@@ -111,9 +122,8 @@ def column_gradients(convolution: Convolution, grads: Array) -> Iterator[tuple[B
 
 def weight_gradient(convolution: Convolution, unfold: Unfold, grads: Array, out: Array) -> None:
     real, total = compute_dtype(grads.dtype), None
-    blocks, room = _blocks_and_room(convolution, real)
-    for block in blocks:
+    for block in _blocks(convolution, real):
         own = by_group(channels_last(grads[block], real), convolution.groups)
-        total = accumulate(total, multiply(own.transpose(0, 2, 1), stacked(unfold(block, room))))
+        total = accumulate(total, multiply(own.transpose(0, 2, 1), stacked(unfold(block))))
     assert total is not None
     copy_images(total.reshape(pixels_of(out).shape).transpose(0, 3, 1, 2), out)

@@ -38,6 +38,9 @@ def _matmul(first, second, out=None):
     control.running_totals().matmuls += 1
     assert first.dtype == second.dtype in (np.float16, np.float32, np.float64)
     assert first.device == second.device == cupy.cuda.Device()
+    if first.dtype == np.float16:
+        assert first.ndim == second.ndim == 2, "CuPy would widen copies of the stacks"
+        assert len(first) * second.shape[1] > 1, "CuPy would multiply in float16"
     operands = (_memory(a.data.ptr, a.dtype, a.shape, a.strides) for a in (first, second))
     product = np.matmul(*operands, dtype=np.promote_types(first.dtype, np.float32))
     out = cupy.empty(product.shape, first.dtype) if out is None else out
