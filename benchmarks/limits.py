@@ -26,6 +26,8 @@ _ROTATED = "scenes.rotated_boxes(3000, 100), scenes.noise(3000)"
 _REGIONS = "scenes.noise(1, 64, 25, 42), scenes.regions(100, 1), 7, 1 / 32"
 _SAMPLED = "scenes.noise(1, 3, 300, 300), scenes.turned_grid(1, 300, 300)"
 _ATTENDED = "*scenes.attention([(4, 4)], 1, 9)"
+_CONVOLVED = "scenes.noise(1, 64, 40, 40), scenes.noise(64, 64, 3, 3)"
+_DEFORMED = "scenes.noise(1, 64, 40, 40), scenes.noise(1, 18, 38, 38), scenes.noise(64, 64, 3, 3)"
 _FIRST_CALLS = {
     "nms": f"{_BOXES}, 0.5",
     "nms, rotated": f"{_ROTATED}, 0.5, fmt='cxcywhr'",
@@ -43,6 +45,12 @@ _FIRST_CALLS = {
     "warp": "scenes.frames(99, 99, 3), [[1, 0, 0], [0, 1, 0]], 64, layout='NHWC'",
     "ms_deform_attn": _ATTENDED,
     "ms_deform_attn_backward": f"scenes.noise(1, 9, 256), {_ATTENDED}",
+    "deform_conv2d": _DEFORMED,
+    "deform_conv2d_backward": f"scenes.noise(1, 64, 38, 38), {_DEFORMED}",
+    "nn.conv2d": _CONVOLVED,
+    "nn.conv2d_backward": f"scenes.noise(1, 64, 38, 38), {_CONVOLVED}",
+    "nn.max_pool2d": "scenes.noise(1, 64, 80, 80), 2",
+    "nn.batch_norm": "scenes.noise(1, 64, 40, 40), None, None, training=True",
 }
 _TRIVIAL = "import numba\n@numba.njit(cache=True)\ndef first(array):\n    return array[0]\n"
 
@@ -123,6 +131,7 @@ def _start_up(rounds: int) -> None:
 def _memory() -> None:
     """Kernels allocate nothing, so NumPy's own account of its arrays is the whole of it."""
     features, frames = scenes.noise(2, 256, 100, 168), scenes.noise(1, 32, 1080, 1920)
+    deformed = frames, scenes.noise(1, 18, 270, 480), scenes.noise(32, 32, 3, 3)
     calls = {
         "100,000 boxes": _suppress(10**5),
         "1,000,000 boxes": _suppress(10**6),
@@ -157,15 +166,29 @@ def _memory() -> None:
             scenes.noise(1, 22_223, 256),
             *scenes.attention(scenes.ENCODER_LEVELS, 1, None),
         ),
+        **{
+            f'1×32×1080×1920, `"{algo}"`': functools.partial(
+                cuvision.nn.conv2d, frames, scenes.noise(32, 32, 3, 3), algo=algo
+            )
+            for algo in ("direct", "gemm", "winograd")
+        },
+        "1×32×1080×1920, stride 4": functools.partial(cuvision.deform_conv2d, *deformed, stride=4),
+        "those": functools.partial(
+            cuvision.deform_conv2d_backward, scenes.noise(1, 32, 270, 480), *deformed, stride=4
+        ),
     }
     for label, call in calls.items():
         call()
         tracemalloc.start()
         result = call()
         arrays = vars(result).values() if dataclasses.is_dataclass(result) else [result]
-        extra = tracemalloc.get_traced_memory()[1] - sum(array.nbytes for array in arrays)
+        extra = tracemalloc.get_traced_memory()[1] - sum(
+            array.nbytes for array in arrays if array is not None
+        )
         tracemalloc.stop()
         limit = sum(array.nbytes for array in call.args[:2]) + 64 * _MB
+        if "conv2d" in call.func.__name__:  # every input counts, and there is a column buffer
+            limit = sum(array.nbytes for array in call.args) + 128 * _MB
         label = f"Memory beyond the result, `{call.func.__name__}` on {label}"
         _report(label, extra, limit, lambda size: f"{size / _MB:.1f} MB")
 

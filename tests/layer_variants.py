@@ -12,9 +12,10 @@ def _channels(options):
 
 
 def _convolution(algo, gpu, options):
-    channels = (
-        (1, 1, _channels(options)) if options.get("DEPTHWISE") else (_channels(options), 3, 2)
-    )
+    # With several groups, float16 would be widened.
+    channels = _channels(options), 3, 1 if options["DATA"] == "float16" else 2
+    if options.get("DEPTHWISE"):
+        channels = 1, 1, _channels(options)
     arguments = test_conv2d.operands(*channels, (5, 7), dtype=options["DATA"]) | {"padding": 1}
     test_conv2d.check(gpu, arguments, algo, layout="NHWC")
 
@@ -34,7 +35,7 @@ def _pooling(gpu, options):
 
 
 def _normalisation(gpu, options):
-    shape, dtype = (2, 2 * _channels(options), 9, 11), options.get("DATA") or options["REAL"]
+    shape, dtype = (2, 3 * _channels(options), 9, 11), options.get("DATA") or options["REAL"]
     test_batch_norm.check(gpu, test_batch_norm.operands(shape, dtype), True, "NHWC")
 
 

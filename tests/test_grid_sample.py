@@ -10,6 +10,7 @@ from cuvision import grid_sample
 from tests.reference import grid_sample as reference
 from tests.reference import onnx_runtime
 from tests.support import FLOATS, VIEWS, assert_close, assert_rounded, frames, in_layout, noise
+from tests.variants import pairwise
 
 NAN, INF = np.nan, np.inf
 MODES = ["bilinear", "nearest", "bicubic"]
@@ -40,10 +41,9 @@ def check(backend, input, grid, *arguments, layout="NCHW", **options):
     return result
 
 
-@pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("dtype", FLOATS, ids=str)
-@pytest.mark.parametrize(("layout", "channels"), [("NCHW", 3), ("NHWC", 32)])
-def test_matches_the_reference(backend, mode, dtype, layout, channels):
+@pairwise(mode=MODES, dtype=FLOATS, layout=["NCHW", "NHWC"])
+def test_matches_the_reference(backend, mode, dtype, layout):
+    channels = 3 if layout == "NCHW" else 32
     input, grid = noise(2, channels, 11, 14, dtype=dtype), make_grid(2, 9, 17, dtype=dtype)
     for padding, align_corners in itertools.product(PADDINGS, [False, True]):
         check(backend, input, grid, mode, padding, align_corners, layout=layout)

@@ -9,6 +9,7 @@ from cuvision import grid_sample, grid_sample_backward
 from tests.reference import grid_sample as reference
 from tests.support import FLOATS, VIEWS, assert_close, assert_refused, frames, in_layout, noise
 from tests.test_grid_sample import INF, MODES, NAN, PADDINGS
+from tests.variants import pairwise
 
 
 def smooth_grid(batch, size, shape, dtype=np.float32):
@@ -58,11 +59,9 @@ def check(backend, input, grid, *arguments, layout="NCHW", view=None, fill=0, **
 SIZES = {2: ((11, 14), (4, 17)), 3: ((7, 8, 9), (2, 1, 16))}
 
 
-@pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("dims", SIZES)
-@pytest.mark.parametrize(("layout", "channels"), [("NCHW", 3), ("NHWC", 32)])
-def test_matches_the_reference(backend, mode, dims, layout, channels):
-    size, shape = SIZES[dims]
+@pairwise(mode=MODES, dims=SIZES, layout=["NCHW", "NHWC"])
+def test_matches_the_reference(backend, mode, dims, layout):
+    (size, shape), channels = SIZES[dims], 3 if layout == "NCHW" else 32
     input, pixels = noise(2, channels, *size), smooth_grid(2, size, shape)
     for padding, align_corners in itertools.product(PADDINGS, [False, True]):
         grid = normalised(pixels, size, align_corners)

@@ -12,6 +12,7 @@ from tests.reference import multiclass_nms as reference
 from tests.reference import onnx_runtime
 from tests.scenes import ALIGNED, ROTATED, any_scene, scene
 from tests.support import FLOATS, VIEWS, assert_refused, noise
+from tests.variants import pairwise
 
 NAN, INF = np.nan, np.inf
 
@@ -43,11 +44,11 @@ def check(backend, boxes, scores, threshold=0.5, score_threshold=0.5, **options)
     return result
 
 
-@pytest.mark.parametrize(
-    "dtypes", [*zip(FLOATS, FLOATS, strict=True), ("f2", "f8"), ("f8", "f2"), ("i4", "f4")], ids=str
+@pairwise(
+    dtypes=[*zip(FLOATS, FLOATS, strict=True), ("f2", "f8"), ("f8", "f2"), ("i4", "f4")],
+    layout=LAYOUTS.args[1],
+    multi_label=[True, False],
 )
-@LAYOUTS
-@LABELLINGS
 def test_dtypes(backend, dtypes, layout, multi_label):
     boxes, scores = head(2, 70, 9, dtypes=dtypes)
     assert check(backend, boxes, layout(scores), multi_label=multi_label).counts.min() > 10

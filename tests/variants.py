@@ -1,6 +1,9 @@
 """The compile-time options of each kernel source: all their combinations, or a covering set."""
 
 import itertools
+import os
+
+import pytest
 
 from cuvision._core import pooling
 from cuvision._core.regions import ALIGN, MAX, MAX_LEVELS, MEAN, ROTATED
@@ -109,14 +112,28 @@ def pairs_in(options):
     return set(itertools.combinations_with_replacement(options.items(), 2))
 
 
-def covering_set(source):
+def _covering(variants):
     """Few variants, chosen greedily, among which every possible pair of options occurs."""
-    missing = set().union(*map(pairs_in, VARIANTS[source]))
+    missing = set().union(*map(pairs_in, variants))
     chosen = []
     while missing:
-        chosen.append(max(VARIANTS[source], key=lambda options: len(pairs_in(options) & missing)))
+        chosen.append(max(variants, key=lambda options: len(pairs_in(options) & missing)))
         missing -= pairs_in(chosen[-1])
     return chosen
+
+
+def covering_set(source):
+    return _covering(VARIANTS[source])
+
+
+def pairwise(**choices):
+    """Parametrise a test, each of whose cases compiles a kernel, over every pair of choices."""
+    cases = _combinations(**choices)
+    cases = cases if os.environ.get("CUVISION_EVERY_CASE") else _covering(cases)
+    rows = [tuple(case.values()) for case in cases]
+    return pytest.mark.parametrize(
+        list(choices), rows, ids=lambda value: getattr(value, "__name__", str(value))
+    )
 
 
 def label(options):
