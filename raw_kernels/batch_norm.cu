@@ -17,9 +17,11 @@ batch_norm(const data_t* __restrict__ input, Images images, const data_t* __rest
   const Pack centre = coefficient(CENTRE), scale = coefficient(SCALE), shift = coefficient(SHIFT);
   Pack values = PackReader(input, images.channel_step, remaining).load(offset_in(images, image, channel, row, column));
 #pragma unroll
-  for (int c = 0; c < PACK; ++c) values.channel[c] = fma(values.channel[c] - centre.channel[c], scale.channel[c], shift.channel[c]);
+  for (int c = 0; c < PACK; ++c)
+    values.channel[c] = fma(values.channel[c] - centre.channel[c], scale.channel[c], shift.channel[c]);
   if constexpr (WITH_GRADS) {
-    const Pack grad = PackReader(grads, results.channel_step, remaining).load(offset_in(results, image, channel, row, column));
+    const Pack grad =
+        PackReader(grads, results.channel_step, remaining).load(offset_in(results, image, channel, row, column));
     const Pack grad_scale = coefficient(GRAD_SCALE);
 #pragma unroll
     for (int c = 0; c < PACK; ++c) values.channel[c] = fma(grad.channel[c], grad_scale.channel[c], values.channel[c]);

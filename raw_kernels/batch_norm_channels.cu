@@ -35,7 +35,8 @@ INLINE real total_of(const real* __restrict__ partial, const Channels& channels,
 struct Statistics {
   real residue, variance, inverse;
 
-  INLINE Statistics(const real* __restrict__ partial, const Channels& channels, const real* running_var, const Settings& settings) {
+  INLINE Statistics(const real* __restrict__ partial, const Channels& channels, const real* running_var,
+                    const Settings& settings) {
     if (settings.training) {
       residue = total_of(partial, channels, 0) / channels.values;
       variance = fma(-residue, residue, total_of(partial, channels, 1) / channels.values);
@@ -57,8 +58,9 @@ find_centres(const real* __restrict__ partial, Channels channels, real* __restri
 
 // In inference, `centres` are the running means. Any of the four parameters may be null.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-prepare_forward(const real* __restrict__ partial, Channels channels, const real* centres, real* running_mean, real* running_var,
-                const real* __restrict__ weight, const real* __restrict__ bias, Settings settings, real* __restrict__ table) {
+prepare_forward(const real* __restrict__ partial, Channels channels, const real* centres, real* running_mean,
+                real* running_var, const real* __restrict__ weight, const real* __restrict__ bias,
+                Settings settings, real* __restrict__ table) {
   const int64 channel = own_channel();
   if (channel >= channels.count) return;
   const Statistics statistics(partial, channels, running_var, settings);
@@ -81,7 +83,8 @@ prepare_backward(const real* __restrict__ partial, Channels channels, const real
   if (channel >= channels.count) return;
   const Statistics statistics(partial, channels, running_var, settings);
   const real of_bias = total_of(partial, channels, 2), products = total_of(partial, channels, 3);
-  const real of_weight = (settings.training ? fma(-statistics.residue, of_bias, products) : products) * statistics.inverse;
+  const real of_weight =
+      (settings.training ? fma(-statistics.residue, of_bias, products) : products) * statistics.inverse;
   gradients[channel] = of_weight, gradients[channels.count + channel] = of_bias;
   const real scale = statistics.inverse * (weight ? weight[channel] : 1);
   const real slope = -scale * (statistics.inverse * of_weight / channels.values);

@@ -13,7 +13,8 @@ channel_sums(const data_t* __restrict__ input, Images images, const data_t* __re
   const int packs = (images.channels - 1) / PACK + 1;
 #pragma unroll 1
   for (int first = blockIdx.x * blockDim.x; first < packs; first += gridDim.x * blockDim.x) {
-    const int pack = first + threadIdx.x, channel = at_most(pack, packs - 1) * PACK, remaining = images.channels - channel;
+    const int pack = first + threadIdx.x, channel = at_most(pack, packs - 1) * PACK,
+              remaining = images.channels - channel;
     const PackReader pixels(input + channel * images.channel_step, images.channel_step, remaining);
     const PackReader gradients(grads + channel * results.channel_step, results.channel_step, remaining);
     Pack centre, sums[SUMS] = {};
@@ -35,6 +36,7 @@ channel_sums(const data_t* __restrict__ input, Images images, const data_t* __re
     });
 #pragma unroll
     for (int sum = 0; sum < SUMS; ++sum)
-      store_sums(sums[sum], partial + (int64(blockIdx.y) * SUMS + sum) * images.channels + channel, pack < packs ? remaining : 0);
+      store_sums(sums[sum], partial + (int64(blockIdx.y) * SUMS + sum) * images.channels + channel,
+                 pack < packs ? remaining : 0);
   }
 }

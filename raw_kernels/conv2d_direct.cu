@@ -15,8 +15,8 @@ struct Filters {
 
 // A thread owns a pack of the result's channels, in a few rows of one column.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-conv2d_direct(const data_t* __restrict__ input, Images images, Window window, const real* __restrict__ weights, Filters filters,
-              const real* __restrict__ bias, Items items, void* output, Result result) {
+conv2d_direct(const data_t* __restrict__ input, Images images, Window window, const real* __restrict__ weights,
+              Filters filters, const real* __restrict__ bias, Items items, void* output, Result result) {
   const Item item(items);
   if (!item.exists) return;
   const index_t image = item.image;
@@ -38,16 +38,19 @@ conv2d_direct(const data_t* __restrict__ input, Images images, Window window, co
     bool inside[ROWS];
 #pragma unroll
     for (int row = 0; row < ROWS; ++row) {
-      const int y = at_most(band * ROWS + row, filters.rows - 1) * window.row_stride - window.top + down * window.row_dilation;
+      const int y =
+          at_most(band * ROWS + row, filters.rows - 1) * window.row_stride - window.top + down * window.row_dilation;
       inside[row] = y >= 0 && y < images.height, lines[row] = clamped(y, 0, images.height - 1) * images.row_step;
     }
     const index_t row_length = index_t(items.packs) * PACK;
-    const real* weight = weights + (index_t(down) * window.columns + taps.first) * filters.inputs * row_length + pack * PACK;
+    const real* weight =
+        weights + (index_t(down) * window.columns + taps.first) * filters.inputs * row_length + pack * PACK;
 #pragma unroll 1
     for (int across = taps.first; across < taps.stop; ++across) {
       index_t at = (left + across * window.column_dilation) * images.column_step;
 #pragma unroll 1
-      for (int term = 0; term < (DEPTHWISE ? 1 : filters.inputs); ++term, weight += row_length, at += images.channel_step) {
+      for (int term = 0; term < (DEPTHWISE ? 1 : filters.inputs);
+           ++term, weight += row_length, at += images.channel_step) {
         const Pack factors = load_pack(weight);
 #pragma unroll
         for (int row = 0; row < ROWS; ++row) {
@@ -62,5 +65,6 @@ conv2d_direct(const data_t* __restrict__ input, Images images, Window window, co
 #pragma unroll
   for (int row = 0; row < ROWS; ++row)
     if (band * ROWS + row < filters.rows)
-      store_result(sums[row], output, offset_in(result, image, channel, band * ROWS + row, column), result, own.remaining);
+      store_result(sums[row], output, offset_in(result, image, channel, band * ROWS + row, column), result,
+                   own.remaining);
 }

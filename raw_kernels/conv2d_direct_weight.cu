@@ -33,7 +33,8 @@ conv2d_direct_weight(const data_t* __restrict__ input, Images images, Window win
       const Pack pixel = pixels.load(offset_in(images, image, 0, y, x));
       const Pack grad = gradients.load(offset_in(results, image, 0, row, column));
 #pragma unroll
-      for (int c = 0; c < PACK; ++c) sums.channel[c] = fma(pixel.channel[DEPTHWISE ? c : 0], grad.channel[c], sums.channel[c]);
+      for (int c = 0; c < PACK; ++c)
+        sums.channel[c] = fma(pixel.channel[DEPTHWISE ? c : 0], grad.channel[c], sums.channel[c]);
     });
     const int64 line = int64(blockIdx.y) * (terms.count / terms.tiles) + term;
     store_sums(sums, partial + line * results.channels + channel, pack < terms.packs ? own.remaining : 0);

@@ -5,7 +5,8 @@
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
 deform_conv2d(Job job, Window window, Columns shape, Images images, const void* __restrict__ offsets, Result offset,
-              const void* __restrict__ masks, Result masking, const data_t* __restrict__ input, data_t* __restrict__ columns) {
+              const void* __restrict__ masks, Result masking, const data_t* __restrict__ input,
+              data_t* __restrict__ columns) {
   const Sample sample(job, window, shape, images, offsets, offset, masks, masking);
   if (!sample.exists) return;
   const Result adjacent = {0, 1, 0, 0, 0, VECTORED};

@@ -7,9 +7,9 @@
 
 // Adjacent threads take adjacent channels, so that their adds coalesce.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-input_gradient(Job job, Window window, Columns shape, Images images, const void* __restrict__ offsets, Result offset,
-               const void* __restrict__ masks, Result masking, const real* __restrict__ columns, void* totals, uint32* peaks,
-               Summing summing) {
+input_gradient(Job job, Window window, Columns shape, Images images, const void* __restrict__ offsets,
+               Result offset, const void* __restrict__ masks, Result masking, const real* __restrict__ columns,
+               void* totals, uint32* peaks, Summing summing) {
   const Sample sample(job, window, shape, images, offsets, offset, masks, masking);
   if (!sample.exists) return;
   const Sums<EXACT> sums = {totals, peaks, summing};

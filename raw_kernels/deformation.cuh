@@ -19,7 +19,8 @@ struct Sample {
 
   // `masks` may be null.
   INLINE Sample(const Job& job, const Window& window, const Columns& shape, const Images& images,
-                const void* __restrict__ offsets, const Result& offset, const void* __restrict__ masks, const Result& masking)
+                const void* __restrict__ offsets, const Result& offset, const void* __restrict__ masks,
+                const Result& masking)
       : exists(own_location() < job.samples) {
     const int taps = window.rows * window.columns;
     const index_t own = at_most(own_location(), job.samples - 1);
@@ -30,14 +31,17 @@ struct Sample {
 
     const index_t at = place_in(offset, 2 * number);
     const int y = (job.first_row + row) * window.row_stride - window.top + tap / window.columns * window.row_dilation;
-    const int x = (job.first_column + column) * window.column_stride - window.left + tap % window.columns * window.column_dilation;
+    const int x = (job.first_column + column) * window.column_stride - window.left +
+                  tap % window.columns * window.column_dilation;
     const Axes axes = {{images.width, images.height}, {images.column_step, images.row_step}, {1, 1}, 0, 0, ZEROS, 0};
     rows = place_taps<BILINEAR, 1>(real(y) + load_as<real>(offsets, offset.storage, at), axes);
     columns = place_taps<BILINEAR, 0>(real(x) + load_as<real>(offsets, offset.storage, at + offset.channel_step), axes);
     mask = masks ? load_as<real>(masks, masking.storage, place_in(masking, number)) : 1;
   }
 
-  INLINE index_t place_in(const Result& array, index_t channel) const { return offset_in(array, image, channel, row, column); }
+  INLINE index_t place_in(const Result& array, index_t channel) const {
+    return offset_in(array, image, channel, row, column);
+  }
 
   // Of the four corners, row by row.
   INLINE index_t offset(int corner) const { return rows.offset[corner / 2] + columns.offset[corner % 2]; }

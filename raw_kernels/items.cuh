@@ -19,7 +19,9 @@ struct Item {
 
   // Two to the power `sharing` adjacent threads get the same item.
   INLINE explicit Item(const Items& items, int sharing = 0)
-      : number(own_block() * (THREADS >> sharing) + (threadIdx.x >> sharing)), image(number), exists(number < items.count) {
+      : number(own_block() * (THREADS >> sharing) + (threadIdx.x >> sharing)),
+        image(number),
+        exists(number < items.count) {
     const auto take = [&](int length) {
       const index_t whole = image;
       image = whole / length;
@@ -31,7 +33,8 @@ struct Item {
   }
 };
 
-template <class Steps> INLINE index_t offset_in(const Steps& array, index_t image, index_t channel, index_t row, index_t column) {
+template <class Steps>
+INLINE index_t offset_in(const Steps& array, index_t image, index_t channel, index_t row, index_t column) {
   return image * array.image_step + channel * array.channel_step + row * array.row_step + column * array.column_step;
 }
 

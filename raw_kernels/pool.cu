@@ -8,8 +8,8 @@
 // columns with the others of 2^sharing. Indices go to `indices`, or for the backward, which has no
 // `output`, to `found`. All three have the same steps.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-pool(const data_t* __restrict__ input, Images images, Window window, Divisor divisor, Items items, int sharing, void* output,
-     Result result, int64* __restrict__ indices, index_t* __restrict__ found) {
+pool(const data_t* __restrict__ input, Images images, Window window, Divisor divisor, Items items, int sharing,
+     void* output, Result result, int64* __restrict__ indices, index_t* __restrict__ found) {
   if (METHOD == MAX_WITH_INDICES) sharing = 0;
   const Item item(items, sharing);
   const index_t image = item.exists ? item.image : 0;

@@ -6,8 +6,8 @@
 
 // A thread owns a pack of channels of one pixel of the input.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-pool_backward(const data_t* __restrict__ grads, Images results, Window window, Divisor divisor, const index_t* __restrict__ found,
-              Images winners, Items items, void* output, Result result) {
+pool_backward(const data_t* __restrict__ grads, Images results, Window window, Divisor divisor,
+              const index_t* __restrict__ found, Images winners, Items items, void* output, Result result) {
   const Item item(items);
   if (!item.exists) return;
   const index_t image = item.image;

@@ -21,7 +21,8 @@ using Unit = Bits<UNIT * sizeof(data_t)>;
 // A thread owns one place in the columns of a few pixels, and adjacent threads adjacent places. So the
 // items are [groups, runs of pixels, taps] with the units of a group's channels last.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-unfold(const data_t* __restrict__ input, Images images, Window window, Items items, Columns shape, data_t* __restrict__ columns) {
+unfold(const data_t* __restrict__ input, Images images, Window window, Items items, Columns shape,
+       data_t* __restrict__ columns) {
   const Item item(items);
   if (!item.exists) return;
   const index_t group = item.image;

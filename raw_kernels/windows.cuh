@@ -16,18 +16,21 @@ INLINE Range taps_inside(int start, int taps, int dilation, int length) {
 
 // Calls visit(window, tap) for each of an axis's `count` windows that has a tap at `position`, which
 // counts from the padding's edge.
-template <class Visit> INLINE void for_each_window_at(int position, int taps, int stride, int dilation, int count, Visit visit) {
+template <class Visit>
+INLINE void for_each_window_at(int position, int taps, int stride, int dilation, int count, Visit visit) {
   if (position < 0) return;
   int window = at_most(position / stride, count - 1);
 #pragma unroll 1
-  for (int reach = position - window * stride; window >= 0 && reach <= (taps - 1) * dilation; --window, reach += stride) {
+  for (int reach = position - window * stride; window >= 0 && reach <= (taps - 1) * dilation;
+       --window, reach += stride) {
     const int tap = dilation == 1 ? reach : reach / dilation;
     if (tap * dilation == reach) visit(window, tap);
   }
 }
 
 // Calls visit(row, column, tap down, tap across) for each window that has a tap on a pixel.
-template <class Visit> INLINE void for_each_window_over(const Window& window, int y, int x, int rows, int columns, Visit visit) {
+template <class Visit>
+INLINE void for_each_window_over(const Window& window, int y, int x, int rows, int columns, Visit visit) {
   for_each_window_at(y + window.top, window.rows, window.row_stride, window.row_dilation, rows, [&](int row, int down) {
     for_each_window_at(x + window.left, window.columns, window.column_stride, window.column_dilation, columns,
                        [&](int column, int across) { visit(row, column, down, across); });

@@ -15,8 +15,9 @@ INLINE Line<POINTS> spectrum_of(const Line<POINTS>& line) {
   const real* d = line.at;
   const real near_even = fma(d[2], -FAR2, d[4]), near_odd = fma(d[1], -FAR2, d[3]);
   const real far_even = fma(d[2], -NEAR2, d[4]), far_odd = fma(d[1], -NEAR2, d[3]);
-  return {{fma(fma(d[0], -FAR2, d[2]), -NEAR2, near_even), fma(near_odd, NEAR, near_even), fma(near_odd, -NEAR, near_even),
-           fma(far_odd, FAR, far_even), fma(far_odd, -FAR, far_even), fma(near_odd, -NEAR2, fma(d[3], -FAR2, d[5]))}};
+  return {{fma(fma(d[0], -FAR2, d[2]), -NEAR2, near_even), fma(near_odd, NEAR, near_even),
+           fma(near_odd, -NEAR, near_even), fma(far_odd, FAR, far_even), fma(far_odd, -FAR, far_even),
+           fma(near_odd, -NEAR2, fma(d[3], -FAR2, d[5]))}};
 }
 
 // From a tile of the result's gradient: the polynomial with these coefficients, at each point.
@@ -76,12 +77,14 @@ template <int SIDE> INLINE void make_spectra(const real* __restrict__ input, con
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-input_spectra(const real* __restrict__ input, Images images, int top, int left, Items items, real* __restrict__ spectra) {
+input_spectra(const real* __restrict__ input, Images images, int top, int left, Items items,
+              real* __restrict__ spectra) {
   make_spectra<POINTS>(input, images, top, left, items, spectra);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-gradient_spectra(const real* __restrict__ input, Images images, int top, int left, Items items, real* __restrict__ spectra) {
+gradient_spectra(const real* __restrict__ input, Images images, int top, int left, Items items,
+                 real* __restrict__ spectra) {
   make_spectra<TILE>(input, images, top, left, items, spectra);
 }
 

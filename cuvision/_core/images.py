@@ -53,6 +53,9 @@ class Form(NamedTuple):
     def shape(self, count: int, channels: int, size: tuple[int, ...]) -> tuple[int, ...]:
         return result_shape(count, channels, size, self.channels_last)[not self.is_batched :]
 
+    def shape_of(self, images: Array) -> tuple[int, ...]:
+        return self.shape(len(images), images.shape[1], images.shape[2:])
+
 
 def check_form(op: str, input: Array, layout: str) -> tuple[Array, Form]:
     """As `check_images`, for an op that also takes one image with no batch axis."""

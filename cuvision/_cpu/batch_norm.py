@@ -25,10 +25,10 @@ def batch_norm(images: Array, normalization: Normalization, out: Array) -> None:
     values = form.of(images, images.dtype)
     mean, residue, variance = statistics(form, values, normalization, images.shape[1])
     scale = (1 if weight is None else weight) / np.sqrt(variance + eps)
-    shift = (0 if bias is None else bias) - residue * scale if training else bias
-    apply(
-        form, values, values, [mean, scale, 0 if shift is None else shift], form.of(out, out.dtype)
-    )
+    shift = 0 if bias is None else bias
+    if training:
+        shift = shift - residue * scale
+    apply(form, values, values, [mean, scale, shift], form.of(out, out.dtype))
     if training and running_mean is not None:
         count = images.size // images.shape[1]
         unbiased = variance * count / (count - 1)
@@ -59,21 +59,18 @@ def apply(form: Flattening, values: Array, grads: Array, rows: list[Array], out:
     table = np.empty((len(rows), len(rows[0])), compute_dtype(values.dtype))
     for number, row in enumerate(rows):
         table[number] = row
-    work = functools.partial(
-        _apply, values, grads, form.repeated(table), form.is_channels_last, out
-    )
+    table = form.repeated(table)
+    work = functools.partial(_apply, values, grads, table, form.is_channels_last, out)
     spread(work, 0, out.size, 0.2 * out.size)
 
 
 @inline
-def _coefficient(
-    table: Array, at: tuple[int, int], remaining: int, is_channels_last: bool
-) -> Vector:
-    return (
-        load_run(table, at, remaining, _LANES)
-        if is_channels_last
-        else splat(peek(table, at), _LANES)
-    )
+def _coefficient(table: Array, name: int, own: tuple[int, int, bool]) -> Vector:
+    """`own` is a first channel, how many remain, and whether they run along the vector."""
+    channel, remaining, is_channels_last = own
+    if is_channels_last:
+        return load_run(table, (name, channel), remaining, _LANES)
+    return splat(peek(table, (name, channel)), _LANES)
 
 
 @kernel
@@ -93,20 +90,13 @@ def _apply(
     while start < stop:
         end = minimum(begin + stop - start, run)
         for place in range(begin, end, _LANES):
-            at, remaining, own = (
-                (outer, row, place),
-                end - place,
-                place if is_channels_last else row,
-            )
-            centred = load_run(values, at, remaining, _LANES) - _coefficient(
-                table, (_CENTRE, own), remaining, is_channels_last
-            )
-            scale = _coefficient(table, (_SCALE, own), remaining, is_channels_last)
-            result = fma(
-                centred, scale, _coefficient(table, (_SHIFT, own), remaining, is_channels_last)
-            )
+            at, remaining = (outer, row, place), end - place
+            own = place if is_channels_last else row, remaining, is_channels_last
+            centred = load_run(values, at, remaining, _LANES) - _coefficient(table, _CENTRE, own)
+            scale = _coefficient(table, _SCALE, own)
+            result = fma(centred, scale, _coefficient(table, _SHIFT, own))
             if len(table) > _GRAD_SCALE:
-                scale = _coefficient(table, (_GRAD_SCALE, own), remaining, is_channels_last)
+                scale = _coefficient(table, _GRAD_SCALE, own)
                 result = fma(load_run(grads, at, remaining, _LANES), scale, result)
             store_run(out, at, remaining, result, _LANES)
         start, begin = start + end - begin, 0

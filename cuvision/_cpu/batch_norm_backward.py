@@ -26,13 +26,8 @@ def batch_norm_backward(
         flat, count = form.of(out, out.dtype), values.size // channels
         if normalization.training:
             slope = -scale * inverse * of_weight / count
-            apply(
-                form,
-                values,
-                grads,
-                [mean, slope, -scale * of_bias / count - residue * slope, scale],
-                flat,
-            )
+            shift = -scale * of_bias / count - residue * slope
+            apply(form, values, grads, [mean, slope, shift, scale], flat)
         else:
             apply(form, grads, grads, [zeros, scale, zeros], flat)
     return of_weight, of_bias

@@ -14,9 +14,9 @@ from cuvision._core.arrays import converted
 from cuvision._core.dtypes import Array, DType
 from cuvision._core.staging import channels_last, dense, pixels_of
 from cuvision._cpu.channels import load_run, store_run
-from cuvision._cpu.jit import DenseInput, DenseOutput, kernel
+from cuvision._cpu.jit import DenseInput, DenseOutput, inline, kernel
 from cuvision._cpu.memory import peek, store, zero_of
-from cuvision._cpu.simd import cast, fma, lane_numbers, lane_sum, minimum, splat, where
+from cuvision._cpu.simd import Vector, cast, fma, lane_numbers, lane_sum, minimum, splat, where
 from cuvision._cpu.threads import spread
 
 _LANES = 16
@@ -32,12 +32,9 @@ class Flattening(NamedTuple):
 
     def of(self, images: Array, dtype: DType) -> Array:
         """`images` in this form, copied if they must be."""
-        copy = (
-            pixels_of(channels_last(images, dtype))
-            if self.is_channels_last
-            else dense(images, dtype)
-        )
-        return copy.reshape(self.shape)
+        if self.is_channels_last:
+            return pixels_of(channels_last(images, dtype)).reshape(self.shape)
+        return dense(images, dtype).reshape(self.shape)
 
     def repeated(self, table: Array) -> Array:
         """[..., C] values, with one for each place in a run when channels are last."""
@@ -75,6 +72,13 @@ def moments(form: Flattening, first: Array, second: Array, centres: Array) -> Ar
         return sums.reshape(parts, 2, -1, centres.shape[1]).sum(axis=(0, 2))
 
 
+@inline
+def _centred(values: Array, at: tuple[int, int, int], remaining: int, centre: Vector) -> Vector:
+    """In float64, with zeros past the end of the run."""
+    centred = cast(load_run(values, at, remaining, _LANES), centre) - centre
+    return centred if remaining >= _LANES else where(lane_numbers(_LANES) < remaining, centred, 0)
+
+
 @kernel
 def _sum_planes(
     first: DenseInput,
@@ -95,17 +99,8 @@ def _sum_planes(
             finish = minimum(begin + end - at, run)
             for pixel in range(begin, finish, _LANES):
                 place, remaining = (image, channel, pixel), finish - pixel
-                a = cast(load_run(first, place, remaining, _LANES), zero) - peek(
-                    centres, (0, channel)
-                )
-                b = cast(load_run(second, place, remaining, _LANES), zero) - peek(
-                    centres, (1, channel)
-                )
-                if remaining < _LANES:
-                    a, b = (
-                        where(lane_numbers(_LANES) < remaining, a, 0),
-                        where(lane_numbers(_LANES) < remaining, b, 0),
-                    )
+                a = _centred(first, place, remaining, zero + peek(centres, (0, channel)))
+                b = _centred(second, place, remaining, zero + peek(centres, (1, channel)))
                 total, products = total + a, fma(a, b, products)
             at += finish - begin
         store(sums, (part, 0, channel), lane_sum(total))
@@ -132,14 +127,8 @@ def _sum_pixels(
                 first_centre = load_run(centres, (0, channel), remaining, _LANES)
                 second_centre = load_run(centres, (1, channel), remaining, _LANES)
                 for pixel in range(begin, minimum(begin + _PIXELS, end)):
-                    a = (
-                        cast(load_run(first, (pixel, 0, channel), remaining, _LANES), total)
-                        - first_centre
-                    )
-                    b = (
-                        cast(load_run(second, (pixel, 0, channel), remaining, _LANES), total)
-                        - second_centre
-                    )
+                    a = _centred(first, (pixel, 0, channel), remaining, first_centre)
+                    b = _centred(second, (pixel, 0, channel), remaining, second_centre)
                     total, products = total + a, fma(a, b, products)
                 store_run(sums, (part, 0, channel), remaining, total, _LANES)
                 store_run(sums, (part, 1, channel), remaining, products, _LANES)

@@ -50,8 +50,7 @@ def _filter_pixels(
                     y = top + down * window.row_dilation
                     for across in range(first, end):
                         at = image, channel, y, left + across * window.column_dilation
-                        weights = load_run(
-                            filters, (down * window.columns + across, channel), remaining, lanes
-                        )
+                        tap = down * window.columns + across
+                        weights = load_run(filters, (tap, channel), remaining, lanes)
                         total = fma(load_run(images, at, remaining, lanes), weights, total)
                 store_run(out, (image, channel, row, column), remaining, total, lanes)

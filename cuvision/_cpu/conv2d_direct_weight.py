@@ -26,16 +26,8 @@ def conv2d_direct_weight(convolution: Convolution, grads: Array, out: Array) -> 
     outputs = len(out) // groups
     lanes = lanes_for_run(outputs)
     sums = np.zeros(out.shape[2:] + out.shape[1::-1], compute_dtype(out.dtype))
-    work = functools.partial(
-        _sum_products,
-        staged(images),
-        window,
-        staged(grads),
-        sums,
-        groups,
-        convolution.is_depthwise,
-        lanes,
-    )
+    arrays = staged(images), window, staged(grads), sums
+    work = functools.partial(_sum_products, *arrays, groups, convolution.is_depthwise, lanes)
     spread(work, 0, groups * -(-outputs // lanes) * window.rows, 0.06 * grads.size * out[0].size)
     copy_images(sums.transpose(3, 2, 0, 1), out)
 
@@ -77,6 +69,5 @@ def _sum_products(
                             pixel = splat(peek(images, (image, group * inputs + own, y, x)), lanes)
                         total = fma(grad, pixel, total)
                     at = down, across, own, channel
-                    store_run(
-                        sums, at, remaining, load_run(sums, at, remaining, lanes) + total, lanes
-                    )
+                    total += load_run(sums, at, remaining, lanes)
+                    store_run(sums, at, remaining, total, lanes)

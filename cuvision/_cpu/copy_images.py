@@ -29,9 +29,8 @@ def _copy_pixels(source: Input, target: Output, bias: DenseInput, start: int, st
     """Pixels [start, stop), counted through the batch. An empty `bias` is none."""
     _, channels, height, width = source.shape
     tile = local_array(zero_of(source), (_TILE, MAX_LANES))
-    if source.strides[2] == width * source.strides[3] and (
-        target.strides[2] == width * target.strides[3]
-    ):
+    has_joined_rows = source.strides[2] == width * source.strides[3]
+    if has_joined_rows and target.strides[2] == width * target.strides[3]:
         height, width = 1, height * width
     is_planar = abs(source.strides[3]) < abs(source.strides[1]) or channels == 1
     is_planar &= abs(target.strides[3]) < abs(target.strides[1]) or channels == 1

@@ -51,9 +51,8 @@ def deform_conv2d_backward(
         for block, columns in column_gradients():
             samples = samples_of(convolution, deformation, block)
             if sums is not None:
-                work = functools.partial(
-                    _scatter, columns, *samples, runs, sums[block.images], lanes
-                )
+                own_sums = sums[block.images]
+                work = functools.partial(_scatter, columns, *samples, runs, own_sums, lanes)
                 spread(work, 0, columns.shape[1] * vectors, 0.6 * columns.size)
             if any(gradient is not None for gradient in of_deformation):
                 own = of_deformation.within(block)
@@ -144,9 +143,8 @@ def _differentiate(
             # For each corner, the sum over channels of gradient times pixel.
             a = b = c = d = splat(zero_of(images), lanes)
             for run in range(group * runs.per_offset_group, (group + 1) * runs.per_offset_group):
-                read = (
-                    start_in_columns(columns, runs, run, pixel) + tap * runs.per_group * run_bytes
-                )
+                read = start_in_columns(columns, runs, run, pixel)
+                read += tap * runs.per_group * run_bytes
                 for channel in range(0, runs.length, lanes):
                     remaining = runs.length - channel
                     grad = load_run(columns, read + channel * images.itemsize, remaining, lanes)
@@ -158,9 +156,8 @@ def _differentiate(
             above, below = lane_sum(fma(b - a, across, a)), lane_sum(fma(d - c, across, c))
             sideways = lane_sum(fma(d - c - (b - a), down, b - a))
             at = sample * moves.itemsize
-            mask = (
-                mask_of(masks, sample) if down + across >= 0 else down + across
-            )  # NaN spoils both
+            # A NaN on either axis spoils the gradients of both.
+            mask = mask_of(masks, sample) if down + across >= 0 else down + across
             store(of_offsets, 2 * at, (below - above) * mask)
             store(of_offsets, 2 * at + moves.itemsize, sideways * mask)
             store(of_masks, at, fma(below - above, down, above))

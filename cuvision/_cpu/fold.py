@@ -46,8 +46,7 @@ def _add_run(source: Array, read: int, target: Array, write: int, size: int) -> 
     step = _LANES * source.itemsize
     whole = size - size % step
     for at in range(0, whole, step):
-        store(
-            target, write + at, load(target, write + at, _LANES) + load(source, read + at, _LANES)
-        )
+        total = load(target, write + at, _LANES) + load(source, read + at, _LANES)
+        store(target, write + at, total)
     for at in range(whole, size, source.itemsize):
         store(target, write + at, peek(target, write + at) + peek(source, read + at))

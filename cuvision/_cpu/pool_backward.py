@@ -35,10 +35,8 @@ def _of_maxima(grads: Array, images: Array, window: Window, out: Array) -> None:
             sums = own if own.dtype == real else aligned_empty(own.shape, real)
             sums.fill(0)
             for block in blocks:
-                read = window.read_by(block, images.shape[2:])
-                maxima, indices = (
-                    new_channels_last(out, grads[block].shape, kind) for kind in (real, INDEX)
-                )
+                read, shape = window.read_by(block, images.shape[2:]), grads[block].shape
+                maxima, indices = (new_channels_last(out, shape, kind) for kind in (real, INDEX))
                 moved = window.between(read, block)
                 find_maxima(staged(images[read]), moved, read, images.shape[3], maxima, indices)
                 _scatter(staged(grads[block]), indices, sums)

@@ -38,11 +38,8 @@ def _unfold_rows(
                     store(columns, at + position * columns.itemsize, 0)
             taps = end - first if is_joined and end > first else 1
             for down in range(first_row, row_stop):
-                read = (
-                    image * steps[0]
-                    + group * tap_bytes
-                    + (top + down * window.row_dilation) * steps[2]
-                )
+                y = top + down * window.row_dilation
+                read = image * steps[0] + group * tap_bytes + y * steps[2]
                 for across in range(first, end, taps):
                     pixel = read + (left + across * window.column_dilation) * steps[3]
                     write = at + (down * window.columns + across) * tap_bytes

@@ -46,11 +46,8 @@ def _transform_tiles(spectra: DenseInput, out: Output, start: int, stop: int) ->
             for across in range(POINTS):
                 for down in range(POINTS):
                     at = down * POINTS + across, tile, channel
-                    store(
-                        products,
-                        (across, down, 0),
-                        load_run(spectra, at, channels - channel, LANES),
-                    )
+                    product = load_run(spectra, at, channels - channel, LANES)
+                    store(products, (across, down, 0), product)
                 values = _transform(load_fields(products, (across, 0, 0), POINTS, LANES))
                 for down in range(TILE):
                     store(halfway, (down, across, 0), values[down])

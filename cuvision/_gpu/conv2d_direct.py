@@ -26,16 +26,13 @@ def conv2d_direct(convolution: Convolution, bias: Array | None, out: Array) -> N
     is_depthwise = convolution.is_depthwise
     groups = 1 if is_depthwise else convolution.groups
     inputs, outputs = weight.shape[1], len(weight) // groups
-    run = outputs if is_depthwise else 1
+    run = outputs if is_depthwise else 1  # only depthwise filters read the input in packs
     _, pack, _ = plan_access([images], True, run=run)
     packs = blocks_for(outputs, pack)
     # What pads a pack is multiplied, but never stored.
     table = cupy.empty((window.taps, inputs, groups, packs * pack), compute_dtype(out.dtype))
-    copy_images(
-        weight.reshape(groups, outputs, inputs, -1),
-        table[..., :outputs].transpose(2, 3, 1, 0),
-        None,
-    )
+    grouped = weight.reshape(groups, outputs, inputs, -1)
+    copy_images(grouped, table[..., :outputs].transpose(2, 3, 1, 0), None)
     options, _, _ = plan_access([images], True, out, table, run=run)
     items = items_of(len(out), groups * packs, (blocks_for(rows, _ROWS), columns), has_runs(images))
     load_kernel("conv2d_direct", "conv2d_direct", **options, DEPTHWISE=int(is_depthwise))(

@@ -43,10 +43,10 @@ def plan_reading(
 
 def with_steps(deformation: Deformation) -> list[Any]:
     """Each array, and then its description."""
-    pairs = [
-        (array, _ABSENT if array is None else describe_result(array, 1)) for array in deformation
-    ]
-    return [*pairs[0], *pairs[1]]
+    arguments = []
+    for array in deformation:
+        arguments += [array, _ABSENT if array is None else describe_result(array, 1)]
+    return arguments
 
 
 def launch_on_samples(
@@ -61,13 +61,8 @@ def launch_on_samples(
     """`arguments` follow those that all the kernels take."""
     images, _, window, _ = convolution
     shape, per_pixel = describe_columns(columns, window.taps), deformation.offset.shape[1] // 2
-    corner = block.rows.start, block.columns.start
-    job = Job(
-        shape.pixels * per_pixel,
-        *corner,
-        per_pixel // window.taps,
-        *runs_of(convolution, deformation),
-    )
+    corner, runs = (block.rows.start, block.columns.start), runs_of(convolution, deformation)
+    job = Job(shape.pixels * per_pixel, *corner, per_pixel // window.taps, *runs)
     launch(
         (blocks_for(job.samples, THREADS // lanes),), (lanes, THREADS // lanes), job, window, shape,
         describe_images(images), *with_steps(deformation.within(block)), *arguments,

@@ -11,15 +11,8 @@ def fold(columns: Array, window: Window, sums: Array) -> None:
     """Add [groups, N, rows, columns, taps * channels of a group] into channels-last `sums`."""
     shape = describe_columns(columns, window.taps)
     options, pack, _ = plan_access([sums], True, columns, run=shape.channels)
-    items = items_of(
-        len(sums), len(columns) * blocks_for(shape.channels, pack), sums.shape[2:], True
-    )
-    load_kernel("fold", "fold", **options)(
-        *shape_for(items),
-        columns,
-        shape,
-        window,
-        items,
-        sums,
-        describe_grouped(sums, pack, shape.channels),
-    )
+    packs = len(columns) * blocks_for(shape.channels, pack)
+    items = items_of(len(sums), packs, sums.shape[2:], True)
+    result = describe_grouped(sums, pack, shape.channels)
+    launch = load_kernel("fold", "fold", **options)
+    launch(*shape_for(items), columns, shape, window, items, sums, result)

@@ -39,9 +39,8 @@ def items_of(batch: int, packs: int, size: tuple[int, ...], channels_last: bool)
 
 def items_like(images: Array, pack: int, order: Array) -> Items:
     """One for each pack at each pixel of `images`, as the elements of `order` lie."""
-    return items_of(
-        len(images), blocks_for(images.shape[1], pack), images.shape[2:], has_runs(order)
-    )
+    packs = blocks_for(images.shape[1], pack)
+    return items_of(len(images), packs, images.shape[2:], has_runs(order))
 
 
 def has_runs(images: Array) -> bool:

@@ -238,7 +238,7 @@ def _as_images(array: Array, channels_last: bool) -> Array:
     """[N, C, H, W], with the further axes joined or added. A dense array is not copied."""
     if array.ndim != 4:
         shape = array.shape
-        pixels = (*(shape[1:-1] if channels_last else shape[2:]),) or (1,)
+        pixels = (shape[1:-1] if channels_last else shape[2:]) or (1,)
         size = math.prod(pixels[:-1]), pixels[-1]
         array = array.reshape((shape[0], *size, -1) if channels_last else (shape[0], -1, *size))
     return as_planes(array, channels_last)

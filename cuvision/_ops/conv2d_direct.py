@@ -57,9 +57,8 @@ def _phases(window: Window, axis: int, length: int) -> Iterator[_Phase]:
     common = math.gcd(stride, dilation)
     period = stride // common
     for tap in range(min(taps, period)):
-        # Flipped, this tap joins the result's pixel r to the input's pixel r * stride + reach.
+        # This tap joins the result's pixel r to the input's pixel (r + lead) * stride + first.
         lead, first = divmod((taps - 1 - tap) * dilation - before, stride)
         if first < length:
-            yield _Phase(
-                slice(first, None, stride), slice(tap, None, period), dilation // common, lead
-            )
+            pixels, met = slice(first, None, stride), slice(tap, None, period)
+            yield _Phase(pixels, met, dilation // common, lead)

@@ -51,14 +51,13 @@ def weight_gradient(convolution: Convolution, grads: Array, out: Array) -> None:
     transform = module_of(out).asarray(_filter_transform(real))
     blocks = _blocks_and_room(convolution, real)
     for inputs, outputs in _groups(convolution):
-        total = None
+        total: Array = None
         for block, of_input, of_result in blocks:
             _transform_input(convolution.images[:, inputs], convolution.window, block, of_input)
             own = channels_last(grads[:, outputs][block], real)
             backend_for(out, "winograd_spectra")(own, 0, 0, of_result, TILE)
             products = multiply(stacked(of_input).transpose(0, 2, 1), stacked(of_result))
             total = accumulate(total, products)
-        assert total is not None
         by_tap = multiply(transform.T, total.reshape(len(total), -1))
         copy_images(by_tap.reshape(3, 3, *total.shape[1:]), _by_tap(out[outputs]))
 
@@ -71,10 +70,8 @@ def _groups(convolution: Convolution) -> Iterator[tuple[slice, slice]]:
     """The channels of each, in the input and in the result."""
     inputs, outputs = convolution.weight.shape[1], len(convolution.weight) // convolution.groups
     for group in range(convolution.groups):
-        yield (
-            slice(group * inputs, (group + 1) * inputs),
-            slice(group * outputs, (group + 1) * outputs),
-        )
+        read = slice(group * inputs, (group + 1) * inputs)
+        yield read, slice(group * outputs, (group + 1) * outputs)
 
 
 def _blocks_and_room(convolution: Convolution, real: DType) -> list[tuple[Block, Array, Array]]:

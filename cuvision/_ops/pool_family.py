@@ -53,14 +53,12 @@ def take_job(
 
 def forward(job: Job, divisor: Divisor | None, with_indices: bool, like: Any) -> Any:
     images, form, window, shape, _ = job
-    results = [
-        new_result(images, shape, dtype) for dtype in [images.dtype, INDEX][: 1 + with_indices]
-    ]
+    dtypes = (images.dtype, INDEX) if with_indices else (images.dtype,)
+    results = [new_result(images, shape, dtype) for dtype in dtypes]
     if images.size:
+        run = backend_for(images, "pool")
         with device_of(images):
-            backend_for(images, "pool")(
-                images, Pooling(window, divisor), *map(form.planes, results)
-            )
+            run(images, Pooling(window, divisor), *map(form.planes, results))
     results = [to_framework(result, like) for result in results]
     return tuple(results) if with_indices else results[0]
 
@@ -68,9 +66,7 @@ def forward(job: Job, divisor: Divisor | None, with_indices: bool, like: Any) ->
 def backward(op: str, job: Job, divisor: Divisor | None, deterministic: Any, like: Any) -> Array:
     check_flag(op, "deterministic", deterministic)
     images, form, window, _, grads = job
-    gradient = new_result(
-        images, form.shape(len(images), images.shape[1], images.shape[2:]), images.dtype
-    )
+    gradient = new_result(images, form.shape_of(images), images.dtype)
     if images.size:
         run = backend_for(images, "pool_backward")
         with device_of(images):

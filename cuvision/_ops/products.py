@@ -121,9 +121,9 @@ def column_gradients(convolution: Convolution, grads: Array) -> Iterator[tuple[B
 
 
 def weight_gradient(convolution: Convolution, unfold: Unfold, grads: Array, out: Array) -> None:
-    real, total = compute_dtype(grads.dtype), None
+    real = compute_dtype(grads.dtype)
+    total: Array = None
     for block in _blocks(convolution, real):
         own = by_group(channels_last(grads[block], real), convolution.groups)
         total = accumulate(total, multiply(own.transpose(0, 2, 1), stacked(unfold(block))))
-    assert total is not None
     copy_images(total.reshape(pixels_of(out).shape).transpose(0, 3, 1, 2), out)
