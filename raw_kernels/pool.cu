@@ -20,9 +20,14 @@ pool(const data_t* __restrict__ input, Images images, Window window, Divisor div
   const Range columns = taps_inside(left, window.columns, window.column_dilation, images.width);
   const PackReader reader(input + offset_in(images, image, channel, 0, 0), images.channel_step, remaining);
   Pack pooled = filled_pack(METHOD == MEAN ? 0 : -infinity());
+  // The first tap wins a window of minus infinities.
+  const bool has_taps = rows.first < rows.stop && columns.first < columns.stop;
+  const index_t first = !has_taps ? NO_PIXEL
+                                  : index_t(top + rows.first * window.row_dilation) * images.width + left +
+                                        columns.first * window.column_dilation;
   index_t winners[PACK];
 #pragma unroll
-  for (int c = 0; c < PACK; ++c) winners[c] = NO_PIXEL;
+  for (int c = 0; c < PACK; ++c) winners[c] = first;
 #pragma unroll 1
   for (int down = rows.first; down < rows.stop; ++down) {
     Pack part = {};  // a large window's sum would outgrow its terms
@@ -34,7 +39,7 @@ pool(const data_t* __restrict__ input, Images images, Window window, Divisor div
       for (int c = 0; c < PACK; ++c) {
         const real value = pixel.channel[c];
         if (METHOD == MEAN) part.channel[c] += value;
-        else if (value > pooled.channel[c] || value != value || (METHOD == MAX_WITH_INDICES && winners[c] == NO_PIXEL))
+        else if (value > pooled.channel[c] || value != value)
           pooled.channel[c] = value, winners[c] = index_t(y) * images.width + x;
       }
     }

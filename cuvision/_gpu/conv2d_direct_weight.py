@@ -8,8 +8,8 @@ from cuvision._core.convolutions import Convolution
 from cuvision._core.dtypes import Array, compute_dtype
 from cuvision._gpu.copy_images import copy_images
 from cuvision._gpu.images import describe_images, plan_access
-from cuvision._gpu.items import in_one_dtype, parts_for, reduction_block
-from cuvision._gpu.loader import blocks_for, capped_grid, load_kernel
+from cuvision._gpu.items import grid_of, in_one_dtype, parts_for, reduction_block
+from cuvision._gpu.loader import blocks_for, load_kernel
 
 
 class Terms(NamedTuple):
@@ -31,9 +31,9 @@ def conv2d_direct_weight(convolution: Convolution, grads: Array, out: Array) -> 
     terms = Terms(window.taps * inputs * tiles, tiles, packs, inputs, outputs)
     parts = parts_for(grads, terms.count, block)
     partial = cupy.empty((parts, *out.shape[2:], inputs, len(out)), compute_dtype(out.dtype))
-    name = "conv2d_direct_weight"
+    name, (across, layers) = "conv2d_direct_weight", grid_of(terms.count)
     load_kernel(name, name, **access.options, DEPTHWISE=int(is_depthwise))(
-        (*capped_grid(terms.count), parts), block, images, describe_images(images), window, grads,
+        (across, parts, layers), block, images, describe_images(images), window, grads,
         describe_images(grads), terms, partial,
     )  # fmt: skip
     copy_images((partial.sum(axis=0) if parts > 1 else partial[0]).transpose(3, 2, 0, 1), out, None)
