@@ -103,10 +103,20 @@ def _filters(convolution: Convolution, dtype: DType) -> Array:
 def forward(
     convolution: Convolution, unfold: Unfold, dtype: DType, bias: Array | None, out: Array
 ) -> None:
-    filters = _filters(convolution, dtype).transpose(0, 2, 1)
+    filters = _filters(convolution, dtype)
+    # BLAS can write an image's planes in place: a block's rows are whole, or it has only one.
+    writes_planes = out.dtype == dtype and out.flags.c_contiguous and len(filters) == 1
     for block in _blocks(convolution, dtype):
-        with filling(out[block], dtype, bias) as products:
-            multiply(stacked(unfold(block)), filters, by_group(products, len(filters)))
+        own = out[block]
+        if writes_planes and len(own) == 1:
+            planes = own.reshape(1, own.shape[1], -1)
+            multiply(filters, stacked(unfold(block)).transpose(0, 2, 1), planes)
+            if bias is not None:
+                copy_images(own, own, bias)
+        else:
+            with filling(own, dtype, bias) as products:
+                grouped = by_group(products, len(filters))
+                multiply(stacked(unfold(block)), filters.transpose(0, 2, 1), grouped)
 
 
 def column_gradients(convolution: Convolution, grads: Array) -> Iterator[tuple[Block, Array]]:
