@@ -16,9 +16,9 @@ GPU ?= $(if $(filter 12,$(CUDA_VERSION)),cuda12,cuda13)
 else ifneq ($(and $(wildcard /dev/kfd),$(shell command -v hipcc)),)
 GPU ?= rocm
 endif
-# CuPy compiles at run time, so it needs these even where a driver is all that is installed.
-TOOLKIT_cuda12 := "cuda-toolkit[cudart,nvrtc]==12.*"
-TOOLKIT_cuda13 := "cuda-toolkit[cudart,nvrtc]==13.0.*"
+# CuPy compiles at run time and convolutions call BLAS, so these are needed beside a bare driver.
+TOOLKIT_cuda12 := "cuda-toolkit[cublas,cudart,nvrtc]==12.*"
+TOOLKIT_cuda13 := "cuda-toolkit[cublas,cudart,nvrtc]==13.0.*"
 FOR_GPU := $(if $(GPU),.venv/installed-$(GPU))
 CAN_EMULATE := $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m))
 PYTEST := $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal

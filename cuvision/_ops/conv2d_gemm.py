@@ -13,9 +13,8 @@ _LEAST_PLANE = 256  # pixels; smaller images are better multiplied several at a 
 
 
 def forward(convolution: Convolution, bias: Array | None, out: Array) -> None:
-    _convolve(
-        _without_stride(convolution), products.product_dtype(convolution, out.dtype), bias, out
-    )
+    dtype = products.product_dtype(convolution, out.dtype)
+    _convolve(_without_stride(convolution), dtype, bias, out)
 
 
 def _convolve(convolution: Convolution, dtype: DType, bias: Array | None, out: Array) -> None:
