@@ -11,6 +11,7 @@ from torch.nn import functional
 import cuvision
 from benchmarks import scenes
 from benchmarks.case import BYTE_DIGESTS, Case, Row, to_numpy
+from benchmarks.gradients import torch_gradients
 
 _SIZE = (1080, 1920)
 _TURN = np.vstack([cv2.getRotationMatrix2D((960, 540), 5, 1.05), [0, 0, 1]])
@@ -104,14 +105,10 @@ def _grids(*_: Any) -> Case:
 def _grids_backward(*_: Any) -> Case:
     size = [16, 3, 256, 256]
 
-    @functools.cache
-    def graph(theta: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        theta = theta.clone().requires_grad_()
-        return functional.affine_grid(theta, size, align_corners=False), theta
-
+    gradients = torch_gradients(lambda theta: functional.affine_grid(theta, size, False))
     return Case(
         lambda grads, theta: cuvision.affine_grid_backward(grads, theta, size),
-        lambda grads, theta: torch.autograd.grad(*graph(theta), grads, retain_graph=True)[0],
+        lambda grads, theta: gradients(theta, grads)[0],
         [(scenes.noise(16, 256, 256, 2) / 256**2, scenes.noise(16, 2, 3))],
     )
 

@@ -37,6 +37,11 @@ class Convolution(NamedTuple):
     def is_depthwise(self) -> bool:
         return bool(self.weight.shape[:2] == (self.images.shape[1], 1))
 
+    @property
+    def direct_groups(self) -> int:
+        """To a direct kernel, whose vectors stay within a group, depthwise channels are one."""
+        return 1 if self.is_depthwise else self.groups
+
 
 class Deformation(NamedTuple):
     """[N, offset groups * taps * 2, rows, columns], and the same without the 2 or else None.

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from cuvision._core.arrays import backend_for, new_result
 from cuvision._core.dtypes import Array, DType
+from cuvision._core.images import as_planes
 
 
 def copy_images(source: Array, target: Array, bias: Array | None = None) -> None:
@@ -25,7 +26,7 @@ def clear(images: Array) -> None:
 def new_channels_last(beside: Array, shape: tuple[int, ...], dtype: DType) -> Array:
     """An [N, C, H, W] view of fresh memory."""
     count, channels, height, width = shape
-    return new_result(beside, (count, height, width, channels), dtype).transpose(0, 3, 1, 2)
+    return as_planes(new_result(beside, (count, height, width, channels), dtype), True)
 
 
 def is_channels_last(images: Array, dtype: DType) -> bool:

@@ -22,7 +22,7 @@ from cuvision._cpu.windows import staged
 
 def conv2d_direct_weight(convolution: Convolution, grads: Array, out: Array) -> None:
     images, _, window, _ = convolution
-    groups = 1 if convolution.is_depthwise else convolution.groups
+    groups = convolution.direct_groups
     outputs = len(out) // groups
     lanes = lanes_for_run(outputs)
     sums = np.zeros(out.shape[2:] + out.shape[1::-1], compute_dtype(out.dtype))

@@ -12,6 +12,7 @@ import numpy as np
 
 from cuvision._core.convolutions import ColumnGradients, Convolution, Deformation, Runs, runs_of
 from cuvision._core.dtypes import Array
+from cuvision._core.images import as_planes
 from cuvision._core.staging import copy_images, filling
 from cuvision._core.windows import Window
 from cuvision._cpu.channels import lanes_for_run, load_run, store_run
@@ -73,7 +74,7 @@ def _fill_deformation(
     spread(work, 0, math.prod(shape[:4]), 0.4 * columns.size)
     for values, gradient in zip(computed, out, strict=True):
         if gradient is not None:
-            copy_images(values.reshape(*shape[:3], -1).transpose(0, 3, 1, 2), gradient)
+            copy_images(as_planes(values.reshape(*shape[:3], -1), True), gradient)
 
 
 @kernel

@@ -10,10 +10,10 @@ import numpy as np
 from cuvision._core.attention import Attention
 from cuvision._core.dtypes import Array, DType, compute_dtype
 from cuvision._cpu.channel_taps import sum_taps
-from cuvision._cpu.channels import STRIDED, load_channels, vector_form
+from cuvision._cpu.channels import STRIDED, load_channels, store_run, vector_form
 from cuvision._cpu.grids import read_grid
 from cuvision._cpu.jit import DenseInput, DenseOutput, Input, Static, inline, kernel
-from cuvision._cpu.memory import load, peek, store, store_first, zero_of
+from cuvision._cpu.memory import load, peek, store, zero_of
 from cuvision._cpu.simd import Vector, cast, floor, fma, maximum, minimum, splat, where
 from cuvision._cpu.taps import LEAD, LOCATIONS, OUTSIDE, SIZE, STEP, Tables, offset_type
 from cuvision._cpu.threads import spread
@@ -132,7 +132,4 @@ def _attend(
                 for sample in range(head * samples, (head + 1) * samples):
                     sampled = sum_taps(source, tables, sample, 2, 2, lanes, form)
                     total = fma(sampled, peek(attention, (batch, query, sample)), total)
-                if count == lanes:
-                    store(out, (batch, query, head, channel), total)
-                else:
-                    store_first(out, (batch, query, head, channel), count, total)
+                store_run(out, (batch, query, head, channel), count, total, lanes)

@@ -7,8 +7,8 @@ import cupy
 from cuvision._core.convolutions import Convolution
 from cuvision._core.dtypes import Array, compute_dtype
 from cuvision._gpu.copy_images import copy_images
-from cuvision._gpu.images import describe_images, plan_access
-from cuvision._gpu.items import describe_grouped, has_runs, items_of, shape_for
+from cuvision._gpu.images import describe_images, has_runs, plan_access
+from cuvision._gpu.items import describe_grouped, items_of, shape_for
 from cuvision._gpu.loader import blocks_for, load_kernel
 from cuvision._gpu.sources import constant
 
@@ -24,7 +24,7 @@ class Filters(NamedTuple):
 def conv2d_direct(convolution: Convolution, bias: Array | None, out: Array) -> None:
     images, weight, window, (rows, columns) = convolution
     is_depthwise = convolution.is_depthwise
-    groups = 1 if is_depthwise else convolution.groups
+    groups = convolution.direct_groups
     inputs, outputs = weight.shape[1], len(weight) // groups
     run = outputs if is_depthwise else 1  # only depthwise filters read the input in packs
     _, pack, _ = plan_access([images], True, run=run)

@@ -23,7 +23,7 @@ class Terms(NamedTuple):
 def conv2d_direct_weight(convolution: Convolution, grads: Array, out: Array) -> None:
     images, grads = in_one_dtype(convolution.images, grads)
     window, is_depthwise = convolution.window, convolution.is_depthwise
-    groups = 1 if is_depthwise else convolution.groups
+    groups = convolution.direct_groups
     inputs, outputs = out.shape[1], len(out) // groups
     access = plan_access([grads, images], True, out, run=outputs if is_depthwise else 1)
     block, packs = reduction_block(access), groups * blocks_for(outputs, access.pack)

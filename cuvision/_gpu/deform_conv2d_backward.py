@@ -5,6 +5,7 @@ import math
 from cuvision._core.blocks import Block
 from cuvision._core.convolutions import ColumnGradients, Convolution, Deformation, runs_of
 from cuvision._core.dtypes import Array
+from cuvision._core.images import as_planes
 from cuvision._core.staging import pixels_of
 from cuvision._gpu.copy_images import copy_images
 from cuvision._gpu.deformation import launch_on_samples, plan_reading, with_steps
@@ -53,4 +54,4 @@ def deform_conv2d_backward(
     else:
         terms = math.prod(convolution.size) * convolution.window.taps
         sums = summed(add, pixels_of(images).shape, images.dtype, terms, deterministic)
-        copy_images(sums.transpose(0, 3, 1, 2), of_input, None)
+        copy_images(as_planes(sums, True), of_input, None)

@@ -71,10 +71,15 @@ def plan_access(inputs: list[Array], channels_last: bool, *others: Array, run: i
     pack = pack if is_vectored else STRIDED_PACK
     # A warp along the channels serves channels-last memory, and one along the locations serves
     # planes. Four lanes, for a mix of the two, leave neither side with part-used sectors.
-    reads_adjacent = abs(images.strides[1]) == images.itemsize
+    reads_adjacent = has_runs(images)
     most_lanes = 32 if reads_adjacent and channels_last else 4 if reads_adjacent else 1
     lanes = lanes_for(blocks_for(images.shape[1], pack), most_lanes)
     return Access(image_options(images, is_vectored, *inputs[1:], *others), pack, lanes)
+
+
+def has_runs(images: Array) -> bool:
+    """Whether each pixel's channels are adjacent."""
+    return bool(abs(images.strides[1]) == images.itemsize)
 
 
 def lanes_for(items: int, most: int = 32) -> int:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import cupy
 
 from cuvision._core.dtypes import Array, compute_dtype
-from cuvision._gpu.images import ENOUGH_BLOCKS, Access, Result, describe_result
+from cuvision._gpu.images import ENOUGH_BLOCKS, Access, Result, describe_result, has_runs
 from cuvision._gpu.loader import MOST_BLOCKS_X, blocks_for
 from cuvision._gpu.sources import constant
 
@@ -41,11 +41,6 @@ def items_like(images: Array, pack: int, order: Array) -> Items:
     """One for each pack at each pixel of `images`, as the elements of `order` lie."""
     packs = blocks_for(images.shape[1], pack)
     return items_of(len(images), packs, images.shape[2:], has_runs(order))
-
-
-def has_runs(images: Array) -> bool:
-    """Whether each pixel's channels are adjacent."""
-    return bool(abs(images.strides[1]) == images.itemsize)
 
 
 def shape_for(items: Items, lanes: int = 1) -> tuple[tuple[int, int], tuple[int]]:

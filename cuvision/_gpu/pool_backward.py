@@ -7,8 +7,8 @@ from cuvision._core.dtypes import Array
 from cuvision._core.pooling import MAX_WITH_INDICES, MEAN, Pooling
 from cuvision._core.staging import new_channels_last
 from cuvision._core.windows import Window
-from cuvision._gpu.images import Result, describe_images, describe_result, plan_access
-from cuvision._gpu.items import has_runs, items_like, shape_for
+from cuvision._gpu.images import Result, describe_images, describe_result, has_runs, plan_access
+from cuvision._gpu.items import items_like, shape_for
 from cuvision._gpu.loader import load_kernel, steps_of
 from cuvision._gpu.pool import NO_DIVISOR
 

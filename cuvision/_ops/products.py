@@ -14,6 +14,7 @@ from cuvision._core.arrays import module_of, new_result
 from cuvision._core.blocks import Block, blocks_of
 from cuvision._core.convolutions import Convolution
 from cuvision._core.dtypes import FLOAT16, Array, DType, compute_dtype
+from cuvision._core.images import as_planes
 from cuvision._core.staging import channels_last, copy_images, filling, pixels_of
 
 # The most that a block's columns and products take together, unless those of one pixel do.
@@ -136,4 +137,4 @@ def weight_gradient(convolution: Convolution, unfold: Unfold, grads: Array, out:
     for block in _blocks(convolution, real):
         own = by_group(channels_last(grads[block], real), convolution.groups)
         total = accumulate(total, multiply(own.transpose(0, 2, 1), stacked(unfold(block))))
-    copy_images(total.reshape(pixels_of(out).shape).transpose(0, 3, 1, 2), out)
+    copy_images(as_planes(total.reshape(pixels_of(out).shape), True), out)
