@@ -12,6 +12,7 @@ import numpy as np
 from cuvision._core.allocation import aligned_empty
 from cuvision._core.dtypes import FLOAT32, Array, DType, compute_dtype, is_bfloat16, is_half
 from cuvision._core.interchange import view_array
+from cuvision._core.lending import borrow
 
 AXIS_LIMIT = 2**31
 
@@ -118,11 +119,25 @@ def device_of(array: Array) -> Any:
     return _HOST if type(array) is np.ndarray else array.device
 
 
-def new_result(beside: Array, shape: tuple[int, ...], dtype: DType) -> Array:
+def new_array(beside: Array, shape: tuple[int, ...], dtype: DType) -> Array:
     if type(beside) is np.ndarray:
         return aligned_empty(shape, dtype)
     with beside.device:
         return sys.modules["cupy"].empty(shape, dtype)
+
+
+def new_result(beside: Array, shape: tuple[int, ...], dtype: DType) -> Array:
+    """`new_array`, for what an op returns."""
+    lent = borrow(shape, dtype)
+    return new_array(beside, shape, dtype) if lent is None else lent
+
+
+def zeroed_result(beside: Array, shape: tuple[int, ...], dtype: DType) -> Array:
+    lent = borrow(shape, dtype)
+    if lent is None:
+        return full_beside(beside, shape, dtype)
+    lent.fill(0)
+    return lent
 
 
 def full_beside(array: Array, shape: tuple[int, ...], dtype: DType, value: int = 0) -> Array:

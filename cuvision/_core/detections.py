@@ -1,10 +1,14 @@
 """The result of multi-class NMS."""
 
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from cuvision._core.arrays import device_of
 from cuvision._core.dtypes import Array
 from cuvision._core.interchange import from_dlpack
+
+# Those of `Detections`, as a backend fills them.
+Fields: TypeAlias = tuple[Array, Array, Array, Array, Array]
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,3 +61,8 @@ class Detections:
             boxes, scores, labels, indices = (field[image, :count] for field in padded)
             records.append(Detections(boxes, scores, labels, indices, self.counts[image, ...]))
         return records
+
+
+def field_shapes(batch: int, limit: int, width: int) -> list[tuple[int, ...]]:
+    """Those of the fields of `Detections`, in order."""
+    return [(batch, limit, width), (batch, limit), (batch, limit), (batch, limit), (batch,)]

@@ -1,6 +1,7 @@
-"""bfloat16 across DLPack on the host, where NumPy neither imports nor exports it."""
+"""What NumPy's own DLPack leaves out: bfloat16, and care for producers that are not whole."""
 
 import ctypes
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -47,7 +48,7 @@ class _Relabelled:
 
     def __init__(self, producer: Any, old_code: int, new_code: int) -> None:
         self._producer, self._old_code, self._new_code = producer, old_code, new_code
-        self.swapped = False
+        self.swapped = self.is_null = False
 
     def __dlpack_device__(self) -> Any:
         return self._producer.__dlpack_device__()
@@ -60,6 +61,7 @@ class _Relabelled:
             tensor = _VersionedHead.from_address(address).tensor
         else:
             tensor = _TensorHead.from_address(address)
+        self.is_null = not tensor.data
         if tensor.type_code == self._old_code:
             tensor.type_code = self._new_code
             self.swapped = True
@@ -70,7 +72,16 @@ def import_host(op: str, producer: Any) -> Array:
     """A NumPy view of a producer's host memory."""
     relabelled = _Relabelled(producer, _BFLOAT, _UNSIGNED)
     array = np.from_dlpack(relabelled)
+    if relabelled.is_null and array.size:  # NumPy would make up memory for it
+        raise BufferError("it has a shape but no memory")
     return array.view(bfloat16(op)) if relabelled.swapped else array
+
+
+def held_by(owner: Any, view: Array) -> Array:
+    """A writable alias of `view` that keeps `owner` alive."""
+    interface = view.__array_interface__ | {"data": (view.ctypes.data, False)}
+    holder = SimpleNamespace(__array_interface__=interface, owners=(owner, view))
+    return np.asarray(holder).view(view.dtype)
 
 
 def exportable(array: Array) -> Any:

@@ -9,9 +9,10 @@ import numpy as np
 from cuvision._core import dlpack
 from cuvision._core.dtypes import Array
 
-# DLDeviceType: the CPU and pinned memory; CUDA, ROCm and CUDA's managed memory.
-_HOST_DEVICES = (1, 3, 11)
+# DLDeviceType: the CPU and pinned memory; CUDA, ROCm and CUDA's managed memory; the rest.
+HOST_DEVICES = (1, 3, 11)
 _GPU_DEVICES = (2, 10, 13)
+_OTHER_DEVICES = {4: "OpenCL", 7: "Vulkan", 8: "Metal", 14: "oneAPI", 15: "WebGPU", 16: "Hexagon"}
 
 
 def from_dlpack(array: Any) -> Array:
@@ -66,7 +67,12 @@ def to_framework(array: Array, like: Any) -> Any:
 
 
 def _export(array: Array, like: Any, on_gpu: bool) -> Any:
-    if _is_instance(like, "torch", "Tensor"):
+    is_torch = _is_instance(like, "torch", "Tensor")
+    if not is_torch and not is_immutable(like):
+        return array
+    if not on_gpu and not (array.dtype.isnative and array.flags.aligned):
+        array = array.astype(array.dtype.newbyteorder("="))
+    if is_torch:
         is_reversed = any(stride < 0 for stride in array.strides)  # which torch cannot be
         shareable = array.copy() if is_reversed else array
         return sys.modules["torch"].from_dlpack(dlpack.exportable(shareable))
@@ -75,25 +81,38 @@ def _export(array: Array, like: Any, on_gpu: bool) -> Any:
         if on_gpu:
             return jax.dlpack.from_dlpack(array if array.flags.c_contiguous else array.copy())
         return jax.device_put(array, jax.devices("cpu")[0], may_alias=True)
-    if _is_instance(like, "tensorflow", "Tensor"):
-        tensorflow = sys.modules["tensorflow"]
-        # TensorFlow aborts the process on imported memory that is not aligned as its own is.
-        address = array.data.ptr if on_gpu else array.ctypes.data
-        is_shareable = array.flags.c_contiguous and array.size and address % 64 == 0
-        if on_gpu:
-            array = array if is_shareable else array.copy()
-            # It takes a bare capsule, so it cannot name a stream to be ordered on.
-            sys.modules["cupy"].cuda.get_current_stream().synchronize()
-        elif not (is_shareable and array.flags.writeable):
-            with tensorflow.device("CPU"):
-                return tensorflow.convert_to_tensor(array)
-        return tensorflow.experimental.dlpack.from_dlpack(dlpack.exportable(array).__dlpack__())
-    return array
+    return _export_to_tensorflow(array, on_gpu)
+
+
+def _export_to_tensorflow(array: Array, on_gpu: bool) -> Any:
+    tensorflow = sys.modules["tensorflow"]
+    # TensorFlow aborts the process on imported memory that is not aligned as its own is.
+    is_shareable = array.flags.c_contiguous and array.size and address_of(array) % 64 == 0
+    if on_gpu:
+        array = array if is_shareable else array.copy()
+        # It takes a bare capsule, so it cannot name a stream to be ordered on.
+        sys.modules["cupy"].cuda.get_current_stream().synchronize()
+    elif not (is_shareable and array.flags.writeable):
+        with tensorflow.device("CPU"):
+            return tensorflow.convert_to_tensor(array)
+    return tensorflow.experimental.dlpack.from_dlpack(dlpack.exportable(array).__dlpack__())
+
+
+def address_of(array: Array) -> int:
+    return int(array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr)
+
+
+def is_array(value: Any) -> bool:
+    return hasattr(type(value), "__dlpack__") or hasattr(value, "__cuda_array_interface__")
 
 
 def is_immutable(value: Any) -> bool:
     """Whether an array's framework counts on its never changing."""
-    return _is_instance(value, "jax", "Array") or _is_instance(value, "tensorflow", "Tensor")
+    return _is_instance(value, "jax", "Array") or _is_tensorflows(value)
+
+
+def _is_tensorflows(value: Any) -> bool:
+    return any(_is_instance(value, "tensorflow", name) for name in ("Tensor", "Variable"))
 
 
 def _is_instance(value: Any, module: str, name: str) -> bool:
@@ -114,7 +133,13 @@ def view_array(op: str, name: str, value: Any) -> Array:
             f"{op}: {name} requires a gradient, which cuvision cannot record; pass {name}.detach()"
         )
     if _is_instance(value, "torch", "Tensor"):
-        value = value.resolve_neg()  # torch exports a lazily negated view without its sign
+        value = _ready_torch(op, name, value)
+    elif _is_instance(value, "jax.core", "Tracer"):
+        raise TypeError(
+            f"{op}: {name} is being traced by JAX; under jit, vmap or grad, use cuvision.jax"
+        )
+    elif _is_tensorflows(value):
+        value = _ready_tensorflow(op, name, value)
     # DLPack comes first: the other protocol cannot describe bfloat16.
     if hasattr(value, "__dlpack__"):
         return _view_dlpack(op, name, value)
@@ -126,28 +151,54 @@ def view_array(op: str, name: str, value: Any) -> Array:
     )
 
 
+def _ready_torch(op: str, name: str, tensor: Any) -> Any:
+    if not (tensor.is_cpu or tensor.is_cuda):  # DLPack has no number for some
+        raise _device_error(op, name, f"torch's {tensor.device}")
+    return tensor.resolve_neg()  # torch exports a lazily negated view without its sign
+
+
+def _ready_tensorflow(op: str, name: str, value: Any) -> Any:
+    tensorflow = sys.modules["tensorflow"]
+    tensor = tensorflow.convert_to_tensor(value)
+    if tensorflow.is_symbolic_tensor(tensor):
+        raise TypeError(
+            f"{op}: {name} is being traced by TensorFlow; inside tf.function, use tf.py_function"
+        )
+    if not (tensor.dtype.is_numeric or tensor.dtype.is_bool):  # its export would abort the process
+        raise TypeError(f"{op}: {name} must hold integers or floats, got {tensor.dtype.name}")
+    return tensor
+
+
+def _device_error(op: str, name: str, device: str) -> ValueError:
+    return ValueError(
+        f"{op}: {name} must be on the CPU or on a CUDA or ROCm GPU, got {device}; "
+        "move it to one of those"
+    )
+
+
 def _view_dlpack(op: str, name: str, producer: Any) -> Array:
     try:
         device_type, device_id = producer.__dlpack_device__()
-        if device_type in _HOST_DEVICES:
-            return dlpack.import_host(op, producer)
+        if device_type in HOST_DEVICES:
+            view = dlpack.import_host(op, producer)
+            # Its export does not keep alive an array that it wraps, and cannot say it is writable.
+            is_ort = _is_instance(producer, "onnxruntime", "OrtValue")
+            return dlpack.held_by(producer, view) if is_ort else view
         if device_type in _GPU_DEVICES:
-            cupy = _import_cupy(op, name)
+            cupy = import_cupy(op, name)
             with cupy.cuda.Device(device_id):
                 return cupy.from_dlpack(producer)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise TypeError(
             f"{op}: {name} must be a dense array of integers or floats, but DLPack says: {error}"
         ) from error
-    raise ValueError(
-        f"{op}: {name} must be on the CPU or on a CUDA or ROCm GPU, "
-        f"got DLPack device type {device_type!r}; move it to one of those"
-    )
+    kind = _OTHER_DEVICES.get(device_type, "another kind")
+    raise _device_error(op, name, f"{kind} (DLPack device type {int(device_type)})")
 
 
 def _view_cuda_interface(op: str, name: str, producer: Any) -> Array:
     # cupy.asarray would copy from a device that is not current, and block the host.
-    cupy = _import_cupy(op, name)
+    cupy = import_cupy(op, name)
     interface = producer.__cuda_array_interface__
     shape, dtype, pointer = interface["shape"], np.dtype(interface["typestr"]), interface["data"][0]
     if interface.get("mask") is not None or not dtype.isnative:
@@ -167,7 +218,7 @@ def _view_cuda_interface(op: str, name: str, producer: Any) -> Array:
         return cupy.ndarray(shape, dtype, start, interface.get("strides"))
 
 
-def _import_cupy(op: str, name: str) -> ModuleType:
+def import_cupy(op: str, name: str) -> ModuleType:
     try:
         import cupy
     except ImportError as error:

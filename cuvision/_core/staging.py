@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
-from cuvision._core.arrays import backend_for, new_result
+from cuvision._core.arrays import backend_for, new_array
 from cuvision._core.dtypes import Array, DType
 from cuvision._core.images import as_planes
 
@@ -26,7 +26,7 @@ def clear(images: Array) -> None:
 def new_channels_last(beside: Array, shape: tuple[int, ...], dtype: DType) -> Array:
     """An [N, C, H, W] view of fresh memory."""
     count, channels, height, width = shape
-    return as_planes(new_result(beside, (count, height, width, channels), dtype), True)
+    return as_planes(new_array(beside, (count, height, width, channels), dtype), True)
 
 
 def is_channels_last(images: Array, dtype: DType) -> bool:
@@ -44,7 +44,7 @@ def channels_last(images: Array, dtype: DType) -> Array:
 def dense(images: Array, dtype: DType) -> Array:
     if images.dtype == dtype and images.flags.c_contiguous:
         return images
-    copy = new_result(images, images.shape, dtype)
+    copy = new_array(images, images.shape, dtype)
     copy_images(images, copy)
     return copy
 

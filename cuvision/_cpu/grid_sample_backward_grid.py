@@ -6,7 +6,7 @@ Gradient times pixel is summed over the channels for each tap, and the slopes ar
 import functools
 from typing import TypeAlias
 
-from cuvision._core.allocation import aligned_empty
+from cuvision._core.arrays import new_result
 from cuvision._core.dtypes import Array, compute_dtype
 from cuvision._core.sampling import Sampling
 from cuvision._core.tones import FILL, Tones, host_table
@@ -47,7 +47,7 @@ def grid_sample_backward_grid(
     """From [N, C, rows, columns] `grads`, with the grid's shape and the compute type."""
     (batch, channels), size = images.shape[:2], images.shape[2:]
     real = compute_dtype(images.dtype)
-    gradient = aligned_empty(grid.shape, real)
+    gradient = new_result(grads, grid.shape, real)
     grid, grads = in_long_rows(grid, grads)
     out = gradient.reshape(-1, *grid.shape[1:]).transpose(0, 3, 1, 2)
     by_channels = channels > FEW_CHANNELS and images.strides[1] == images.itemsize

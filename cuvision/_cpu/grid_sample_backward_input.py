@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cuvision._core.allocation import aligned_empty
+from cuvision._core.arrays import new_result
 from cuvision._core.dtypes import Array, compute_dtype
 from cuvision._core.images import flat_planes, shape_of
 from cuvision._core.sampling import Sampling
@@ -49,7 +50,7 @@ def grid_sample_backward_input(
     """From [N, C, rows, columns] `grads`, in the caller's layout. The images are not read."""
     (batch, channels), size = images.shape[:2], images.shape[2:]
     dims, taps, pixels, real = len(size), sampling.taps, math.prod(size), compute_dtype(grads.dtype)
-    gradient = aligned_empty(shape_of(images, channels_last), images.dtype)
+    gradient = new_result(grads, shape_of(images, channels_last), images.dtype)
     planes = flat_planes(gradient, channels_last)
     grid, grads = in_long_rows(grid, grads)
     axes = describe_axes(size, tuple(math.prod(size[axis + 1 :]) for axis in range(dims)))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cuvision._core.allocation import aligned_empty
+from cuvision._core.arrays import new_result
 from cuvision._core.attention import Attention
 from cuvision._core.dtypes import Array, compute_dtype
 from cuvision._cpu.channel_taps import dot_taps
@@ -26,10 +26,8 @@ def ms_deform_attn_backward_samples(grads: Array, attention: Attention) -> tuple
     """Both in the compute type."""
     value, sizes, locations, weights = attention
     (batch, queries, heads, channels), real = grads.shape, compute_dtype(value.dtype)
-    of_locations, of_weights = (
-        aligned_empty(locations.shape, real),
-        aligned_empty(weights.shape, real),
-    )
+    of_locations = new_result(grads, locations.shape, real)
+    of_weights = new_result(grads, weights.shape, real)
     axes = describe_samples(sizes, attention.points, heads, value.strides[1])
     form = vector_form(value.transpose(0, 3, 1, 2))
 

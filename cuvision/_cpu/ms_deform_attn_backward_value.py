@@ -8,6 +8,7 @@ import itertools
 from collections.abc import Iterator
 
 from cuvision._core.allocation import aligned_empty
+from cuvision._core.arrays import new_result
 from cuvision._core.attention import Attention
 from cuvision._core.dtypes import Array, compute_dtype
 from cuvision._cpu.channel_taps import add_taps
@@ -25,7 +26,7 @@ def ms_deform_attn_backward_value(grads: Array, attention: Attention, determinis
     """From [B, Q, heads, D] `grads`."""
     value, sizes, locations, weights = attention
     (batch, pixels, heads, channels), real = value.shape, compute_dtype(value.dtype)
-    gradient = aligned_empty(value.shape, value.dtype)
+    gradient = new_result(grads, value.shape, value.dtype)
     samples, lanes = weights.shape[2] // heads, lanes_for(channels)
     axes = describe_samples(sizes, attention.points, 1, 1)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from cuvision._core.detections import Fields
 from cuvision._core.dtypes import INDEX, Array, compute_dtype
 from cuvision._core.suppression import Selection, Suppression
 from cuvision._cpu.boxes import Shape
@@ -32,17 +33,10 @@ _COST_PER_SCORE, _COST_PER_IMAGE = 0.2, 2000  # nanoseconds
 
 
 def multiclass_nms(
-    boxes: Array, scores: Array, rule: Suppression, selection: Selection
-) -> list[Array]:
+    boxes: Array, scores: Array, rule: Suppression, selection: Selection, results: Fields
+) -> None:
     batch, count, classes = scores.shape
-    shape, fields = (batch, rule.limit), FIELDS[rule.format]
-    results = (
-        np.empty((*shape, boxes.shape[3]), boxes.dtype),
-        np.empty(shape, scores.dtype),
-        np.empty(shape, INDEX),
-        np.empty(shape, INDEX),
-        np.empty(batch, INDEX),
-    )
+    fields = FIELDS[rule.format]
     blocks = -(-min(selection.enough, count * classes) // LANES)
     first_try = max(_FIRST_TRY, 8 * selection.enough) if selection.multi_label else count
     scan = scan_for(scores, selection.multi_label)
@@ -62,7 +56,6 @@ def multiclass_nms(
             wanted = first_try if start == end else 8 * wanted
 
     spread(detect, 0, batch, scores.size * _COST_PER_SCORE + batch * _COST_PER_IMAGE)
-    return list(results)
 
 
 @kernel

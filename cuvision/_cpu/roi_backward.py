@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from cuvision._core.arrays import zeroed_result
 from cuvision._core.dtypes import INDEX, Array, DType, compute_dtype
 from cuvision._core.images import flat_planes, shape_of
 from cuvision._core.regions import ALIGN, MAX, MEAN, PADDING_IMAGE, ROTATED, Bins, Level, Regions
@@ -78,7 +79,7 @@ def roi_backward(
     """The gradient of a level's images, from `grads`, which is [K, C, rows, columns]."""
     images, channels, real = level.images, grads.shape[1], compute_dtype(dtype)
     batch, _, height, width = images.shape
-    gradient = np.zeros(shape_of(images, channels_last), dtype)
+    gradient = zeroed_result(grads, shape_of(images, channels_last), dtype)
     planes, grads = flat_planes(gradient, channels_last), grads.reshape(*grads.shape[:2], -1)
     table = region_table(regions, real)
     order, places, reads = survey(table, level, bins)

@@ -53,5 +53,5 @@ def deform_conv2d_backward(
             differentiate(block, columns)
     else:
         terms = math.prod(convolution.size) * convolution.window.taps
-        sums = summed(add, pixels_of(images).shape, images.dtype, terms, deterministic)
+        sums = summed(add, images, pixels_of(images).shape, images.dtype, terms, deterministic)
         copy_images(as_planes(sums, True), of_input, None)

@@ -1,7 +1,6 @@
 """Launches ``grid_sample_backward_grid.cu``."""
 
-import cupy
-
+from cuvision._core.arrays import new_result
 from cuvision._core.dtypes import Array, compute_dtype
 from cuvision._core.sampling import Sampling
 from cuvision._core.tones import Tones
@@ -27,7 +26,7 @@ def grid_sample_backward_grid(
         parts = max(len(grid), min(len(images), blocks_for(wanted, access.lanes)))
         packs = blocks_for(images.shape[1], access.pack)
         lanes = max(access.lanes, lanes_for(min(packs, blocks_for(wanted, parts))))
-        gradient = cupy.empty((parts, *grid.shape[1:]), compute_dtype(images.dtype))
+        gradient = new_result(grads, (parts, *grid.shape[1:]), compute_dtype(images.dtype))
         launch = load_kernel(
             "grid_sample_backward_grid", "grid_gradient",
             **access.options, TAPS=sampling.taps, DIMS=images.ndim - 2,

@@ -50,4 +50,6 @@ def grid_sample_backward_input(
 
     terms = locations.count * sampling.taps ** len(size)
     with grads.device:
-        return summed(add, shape_of(images, channels_last), images.dtype, terms, deterministic)
+        return summed(
+            add, grads, shape_of(images, channels_last), images.dtype, terms, deterministic
+        )

@@ -1,7 +1,6 @@
 """Launches ``ms_deform_attn_backward_samples.cu``."""
 
-import cupy
-
+from cuvision._core.arrays import new_result
 from cuvision._core.attention import Attention
 from cuvision._core.dtypes import Array, compute_dtype
 from cuvision._gpu.attention import describe_heads, launch_on_heads, plan_value_access
@@ -13,7 +12,7 @@ def ms_deform_attn_backward_samples(grads: Array, attention: Attention) -> tuple
     value, _, locations, weights = attention
     real, access = compute_dtype(value.dtype), plan_value_access(attention, grads)
     with grads.device:
-        gradients = cupy.empty(locations.shape, real), cupy.empty(weights.shape, real)
+        gradients = new_result(grads, locations.shape, real), new_result(grads, weights.shape, real)
         launch = load_kernel(
             "ms_deform_attn_backward_samples", "sample_gradients", **access.options
         )

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import cupy
 import numpy as np
 
-from cuvision._core.dtypes import INDEX, Array
+from cuvision._core.detections import Fields
+from cuvision._core.dtypes import Array
 from cuvision._core.suppression import Selection, Suppression
 from cuvision._gpu.boxes import box_layout, shape_options
 from cuvision._gpu.loader import blocks_for, capped_grid, is_transposed, load_kernel, steps_of
@@ -45,8 +46,8 @@ class Job(NamedTuple):
 
 
 def multiclass_nms(
-    boxes: Array, scores: Array, rule: Suppression, selection: Selection
-) -> list[Array]:
+    boxes: Array, scores: Array, rule: Suppression, selection: Selection, results: Fields
+) -> None:
     batch, _, classes = scores.shape
     image_step, box_step, class_step = steps_of(scores)
     options = {**shape_options(boxes), **score_options(scores.dtype)}
@@ -57,20 +58,11 @@ def multiclass_nms(
             rule.metric, rule.limit, selection.enough, selection.top_k, selection.per_class,
             not selection.class_agnostic,
         )  # fmt: skip
-        shape = (batch, rule.limit)
-        results = [
-            cupy.empty((*shape, boxes.shape[3]), boxes.dtype),
-            cupy.empty(shape, scores.dtype),
-            cupy.empty(shape, INDEX),
-            cupy.empty(shape, INDEX),
-            cupy.empty(batch, INDEX),
-        ]
         load_kernel("multiclass_nms", "multiclass_nms", **options)(
             (batch,), (_THREADS,),
             boxes, box_layout(boxes, rule.format), scores, lists, lengths, job, rule.threshold,
             *results,
         )  # fmt: skip
-        return results
 
 
 def _find_candidates(scores: Array, selection: Selection) -> tuple[Array, Array]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cuvision._core.arrays import new_result
+from cuvision._core.arrays import new_array
 from cuvision._core.dtypes import Array
 from cuvision._core.pooling import MAX_WITH_INDICES, MEAN, Pooling
 from cuvision._core.staging import new_channels_last
@@ -28,7 +28,7 @@ def _find_maxima(images: Array, window: Window, grads: Array, out: Array) -> Arr
     """Their indices, laid out as `out` is. The same arrays choose both kernels' index type."""
     options, pack, _ = plan_access([images], True, grads, out)
     dtype = np.dtype(np.int32 if options["INDEX"] == "int" else np.int64)
-    found = (new_channels_last if has_runs(out) else new_result)(out, grads.shape, dtype)
+    found = (new_channels_last if has_runs(out) else new_array)(out, grads.shape, dtype)
     items = items_like(found, pack, images)
     load_kernel("pool", "pool", **options, METHOD=MAX_WITH_INDICES)(
         *shape_for(items), images, describe_images(images), window, NO_DIVISOR, items, 0, None,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import cupy
 import numpy as np
 
-from cuvision._core.arrays import converted
+from cuvision._core.arrays import converted, zeroed_result
 from cuvision._core.dtypes import Array, DType, compute_dtype
 from cuvision._core.images import as_planes, shape_of
 from cuvision._core.regions import MAX, Bins, Level, Regions
@@ -57,7 +57,7 @@ def roi_backward(
     job = Job._make((*level[1:], count, lane_bits, groups, side, *windows))
 
     with grads.device:
-        gradient = cupy.zeros(shape_of(level.images, channels_last), real)
+        gradient = zeroed_result(grads, shape_of(level.images, channels_last), real)
         corners, boxes = describe_regions(regions, real)
         # The kernels read one dtype, and but for maxima, no input.
         source = converted(level.images, grads.dtype) if bins.method == MAX else grads

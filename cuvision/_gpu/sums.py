@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeAlias
 import cupy
 import numpy as np
 
+from cuvision._core.arrays import new_result, zeroed_result
 from cuvision._core.dtypes import Array, DType, compute_dtype
 from cuvision._gpu.loader import blocks_for, capped_grid, load_kernel, type_name
 from cuvision._gpu.sources import constant
@@ -23,18 +24,20 @@ class Summing(NamedTuple):
 Adder: TypeAlias = Callable[[Array, Array, Array | None, Summing], None]
 
 
-def summed(add: Adder, shape: tuple[int, ...], dtype: DType, terms: int, is_exact: bool) -> Array:
+def summed(
+    add: Adder, beside: Array, shape: tuple[int, ...], dtype: DType, terms: int, is_exact: bool
+) -> Array:
     """A fresh gradient, no element of which gets more than `terms` adds."""
     real = compute_dtype(dtype)
     if not is_exact:
-        totals = cupy.zeros(shape, real)
+        totals = zeroed_result(beside, shape, real)
         add(totals, totals, None, Summing(0, False))
         return totals.astype(dtype, copy=False)
     bits = 62 - terms.bit_length()
     peaks, totals = cupy.zeros(shape, np.uint32), cupy.zeros((*shape, real.itemsize // 4), np.int64)
     for is_measuring in (True, False):
         add(peaks, totals, peaks, Summing(bits, is_measuring))
-    gradient = cupy.empty(shape, dtype)
+    gradient = new_result(beside, shape, dtype)
     load_kernel("finish_sums", "finish_sums", DATA=type_name(dtype))(
         capped_grid(blocks_for(peaks.size, _THREADS)), (_THREADS,),
         totals, peaks, bits, peaks.size, gradient,

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from cuvision._core.arrays import backend_for, module_of, new_result
+from cuvision._core.arrays import backend_for, module_of, new_array
 from cuvision._core.blocks import Block, blocks_of
 from cuvision._core.convolutions import Convolution
 from cuvision._core.dtypes import Array, DType, compute_dtype
@@ -86,7 +86,7 @@ def _blocks_and_room(convolution: Convolution, real: DType) -> list[tuple[Block,
     most = max(pixels_per_block(images, tile_bytes // TILE**2) // TILE**2, 1)
     grid = -(-size[0] // TILE), -(-size[1] // TILE)
     most = min(most, len(images) * grid[0] * grid[1])
-    room = new_result(images, (POINTS**2 * most * sum(depths),), real)
+    room = new_array(images, (POINTS**2 * most * sum(depths),), real)
     planned = []
     for tiles in blocks_of(len(images), grid, most):
         shape = POINTS**2, *tiles.lengths

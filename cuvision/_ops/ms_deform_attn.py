@@ -76,13 +76,13 @@ def ms_deform_attn(
         op, value=value, sampling_locations=sampling_locations, attention_weights=attention_weights
     )
     attention = _check_attention(op, value, spatial_shapes, locations, weights)
-    shape = *weights.shape[:2], *value.shape[2:]
+    shape = *weights.shape[:2], math.prod(value.shape[2:])
     if value.size and weights.size:
         result = new_result(value, shape, value.dtype)
-        backend_for(value, op)(attention, result)
+        backend_for(value, op)(attention, result.reshape(*shape[:2], *value.shape[2:]))
     else:
         result = full_beside(value, shape, value.dtype)
-    return to_framework(result.reshape(*shape[:2], math.prod(shape[2:])), like)
+    return to_framework(result, like)
 
 
 def ms_deform_attn_backward(

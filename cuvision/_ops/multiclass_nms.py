@@ -12,12 +12,13 @@ from cuvision._core.arrays import (
     device_of,
     full_beside,
     module_of,
+    new_result,
     take_arrays,
 )
 from cuvision._core.boxes import FORMATS, WIDTHS, as_floats, check_boxes
 from cuvision._core.casting import geometry_dtype
 from cuvision._core.checks import check_choice, check_flag, check_integer, check_threshold
-from cuvision._core.detections import Detections
+from cuvision._core.detections import Detections, field_shapes
 from cuvision._core.dtypes import INDEX, Array, DType, compute_dtype, exact_float_dtype
 from cuvision._core.interchange import to_framework
 from cuvision._core.suppression import Selection, check_suppression
@@ -107,23 +108,20 @@ def multiclass_nms(
         check_flag(_OP, "class_agnostic", class_agnostic),
     )
     dtypes = geometry_dtype(boxes.dtype), geometry_dtype(scores.dtype)
+    shapes = field_shapes(len(scores), limit, width)
 
     if scores.size and selection.enough and selection.top_k:
         readable = as_floats(boxes), converted(scores, score_type)
-        fields = backend_for(boxes, _OP)(*readable, rule, selection)
+        written = readable[0].dtype, score_type, INDEX, INDEX, INDEX
+        fields = [new_result(boxes, *field) for field in zip(shapes, written, strict=True)]
+        backend_for(boxes, _OP)(*readable, rule, selection, tuple(fields))
         for place, given in enumerate((boxes, scores)):
             if given is not readable[place]:  # the floats may have been rounded
                 fields[place] = _gather(given, fields[2], fields[3])
             fields[place] = converted(fields[place], dtypes[place])
     else:
-        shape = (len(scores), limit)
-        fields = [
-            full_beside(boxes, (*shape, width), dtypes[0]),
-            full_beside(boxes, shape, dtypes[1]),
-            full_beside(boxes, shape, INDEX, -1),
-            full_beside(boxes, shape, INDEX, -1),
-            full_beside(boxes, shape[:1], INDEX),
-        ]
+        empty = zip(shapes, (*dtypes, INDEX, INDEX, INDEX), (0, 0, -1, -1, 0), strict=True)
+        fields = [full_beside(boxes, *field) for field in empty]
     if type(like) is not type(boxes):
         fields = [to_framework(field, like) for field in fields]
     return Detections(*fields)

@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from cuvision._core.arrays import module_of, new_result
+from cuvision._core.arrays import module_of, new_array
 from cuvision._core.blocks import Block, blocks_of
 from cuvision._core.convolutions import Convolution
 from cuvision._core.dtypes import FLOAT16, Array, DType, compute_dtype
@@ -86,7 +86,7 @@ def column_buffer(convolution: Convolution, dtype: DType) -> Unfold:
     images, _, window, size = convolution
     length = window.taps * images.shape[1]
     pixels = min(_most_pixels(convolution, dtype), len(images) * math.prod(size))
-    memory = new_result(images, (pixels * length,), dtype)
+    memory = new_array(images, (pixels * length,), dtype)
 
     def room_for(block: Block) -> Array:
         own = memory[: math.prod(block.lengths) * length]

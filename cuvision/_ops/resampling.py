@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cuvision._core.arrays import backend_for, device_of, module_of, new_result
+from cuvision._core.arrays import backend_for, device_of, module_of, new_array, new_result
 from cuvision._core.batches import joined
 from cuvision._core.dtypes import Array, compute_dtype
 from cuvision._core.images import as_planes, check_layout, check_result_dtype, result_shape
@@ -64,7 +64,7 @@ def resample(
     if rows is not None:
         backend_for(images, op)(images, source, sampling, tones, rows)
         return
-    dense = new_result(planes, planes.shape, planes.dtype)
+    dense = new_array(planes, planes.shape, planes.dtype)
     resample(op, images, source, sampling, tones, dense)
     with device_of(planes):
         planes[...] = dense
@@ -73,7 +73,7 @@ def resample(
 def _filled_pixels(images: Array, fill: float | Array) -> Array:
     """For images with no pixels, one each that samples as the outside does."""
     xp, size = module_of(images), [1] * (images.ndim - 2)
-    pixels = new_result(images, (*images.shape[:2], *size), compute_dtype(images.dtype))
+    pixels = new_array(images, (*images.shape[:2], *size), compute_dtype(images.dtype))
     with device_of(images):
         pixels[...] = xp.asarray(fill).reshape(-1, *size)
     return pixels
