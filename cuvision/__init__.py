@@ -10,6 +10,7 @@ from cuvision._core.gradients import (
 )
 from cuvision._core.interchange import from_dlpack, to_framework
 from cuvision._cpu.threads import get_num_threads, set_num_threads
+from cuvision._diagnostics.info import Info, info
 from cuvision._ops.affine_grid import affine_grid, affine_grid_backward
 from cuvision._ops.box_area import box_area
 from cuvision._ops.box_convert import box_convert
@@ -39,6 +40,7 @@ __all__ = [
     "DeformConv2dGradients",
     "Detections",
     "GridSampleGradients",
+    "Info",
     "MSDeformAttnGradients",
     "affine_grid",
     "affine_grid_backward",
@@ -57,6 +59,7 @@ __all__ = [
     "get_num_threads",
     "grid_sample",
     "grid_sample_backward",
+    "info",
     "letterbox_matrix",
     "masks_to_boxes",
     "ms_deform_attn",

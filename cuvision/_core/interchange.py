@@ -80,7 +80,8 @@ def _export(array: Array, like: Any, on_gpu: bool) -> Any:
         jax = sys.modules["jax"]
         if on_gpu:
             return jax.dlpack.from_dlpack(array if array.flags.c_contiguous else array.copy())
-        return jax.device_put(array, jax.devices("cpu")[0], may_alias=True)
+        cpus, own = jax.devices("cpu"), getattr(like, "device", None)
+        return jax.device_put(array, own if own in cpus else cpus[0], may_alias=True)
     return _export_to_tensorflow(array, on_gpu)
 
 
@@ -138,6 +139,8 @@ def view_array(op: str, name: str, value: Any) -> Array:
         raise TypeError(
             f"{op}: {name} is being traced by JAX; under jit, vmap or grad, use cuvision.jax"
         )
+    elif _is_instance(value, "jax", "Array") and value.is_deleted():
+        raise ValueError(f"{op}: {name} has been deleted, or donated to a jitted function")
     elif _is_tensorflows(value):
         value = _ready_tensorflow(op, name, value)
     # DLPack comes first: the other protocol cannot describe bfloat16.
@@ -164,8 +167,9 @@ def _ready_tensorflow(op: str, name: str, value: Any) -> Any:
         raise TypeError(
             f"{op}: {name} is being traced by TensorFlow; inside tf.function, use tf.py_function"
         )
-    if not (tensor.dtype.is_numeric or tensor.dtype.is_bool):  # its export would abort the process
-        raise TypeError(f"{op}: {name} must hold integers or floats, got {tensor.dtype.name}")
+    dtype = tensor.dtype
+    if dtype.is_quantized or not (dtype.is_numeric or dtype.is_bool):  # exporting may abort
+        raise TypeError(f"{op}: {name} must hold integers or floats, got {dtype.name}")
     return tensor
 
 

@@ -1,6 +1,7 @@
 """Arguments that are written to, such as `out`."""
 
 import math
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -69,7 +70,7 @@ def _footprint(array: Array) -> Array:
         "typestr": f"|V{array.itemsize}",
         "version": 3,
     }
-    return np.asarray(type("Addresses", (), {"__array_interface__": interface})())
+    return np.asarray(SimpleNamespace(__array_interface__=interface))
 
 
 def _may_overlap(first: Array, second: Array) -> bool:

@@ -81,8 +81,9 @@ class KernelCache(NullCache):  # type: ignore[misc]
                 folder.mkdir(parents=True, exist_ok=True)
                 draft.write_bytes(hashlib.sha256(payload).digest() + payload)
                 draft.replace(folder / name)
+                return
             except OSError:  # read-only or full: the kernel works all the same
+                continue
+            finally:
                 with contextlib.suppress(OSError):
                     draft.unlink()
-            else:
-                return

@@ -6,6 +6,7 @@ arguments' forms from their annotations instead, so only dtypes and `Static` val
 
 import inspect
 import os
+import threading
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, NamedTuple, TypeAlias, TypeVar, cast, get_type_hints
 
@@ -98,11 +99,32 @@ def kernel(function: Function) -> Function:
         if entry is None or _CHECKS_ALWAYS:
             assert all(arguments[position].flags.c_contiguous for position in dense)
         if entry is None:
-            entry = variants[key] = dispatcher.compile(tuple(map(_numba_type, hints, arguments)))
+            entry = variants[key] = _compile(dispatcher, tuple(map(_numba_type, hints, arguments)))
         return entry(*arguments)
 
     call.dispatcher = dispatcher  # type: ignore[attr-defined]
     return cast(Function, call)
+
+
+def _compile(dispatcher: Any, signature: tuple[Any, ...]) -> Any:
+    """On another thread than the main one, which is where Ctrl-C raises.
+
+    LLVM calls back into Python and drops any exception there, which leaves numba half done.
+    """
+    is_main = threading.current_thread() is threading.main_thread()
+    # The main thread stops counting as alive as the interpreter begins to shut down.
+    if not is_main or not threading.main_thread().is_alive() or global_compiler_lock.is_locked():
+        return dispatcher.compile(signature)
+    try:
+        from concurrent.futures import ThreadPoolExecutor
+
+        aside = ThreadPoolExecutor(1, "cuvision-compiler")
+        compiled = aside.submit(dispatcher.compile, signature)
+    except RuntimeError:  # there is no thread to be had
+        return dispatcher.compile(signature)
+    entry = compiled.result()
+    aside.shutdown()
+    return entry
 
 
 def _numba_type(hint: Any, argument: Any) -> Any:

@@ -27,7 +27,7 @@ from cuvision._cpu.shapes import FIELDS, LANES, overlap, reader_for
 from cuvision._cpu.simd import cast, lowest_bit, mask_bits, minimum
 from cuvision._cpu.sorting import INDEX_MASK, read_indices
 from cuvision._cpu.threads import share, spread, threads_for
-from cuvision._cpu.tree import FAN, FAN_BITS, find_leaves, plant
+from cuvision._cpu.tree import FAN, FAN_BITS, LEAVES_PER_CALL, find_leaves, plant
 
 _FEW = 1024  # boxes; up to here a tree does not repay its building, even if all are kept
 _BLOCKS = _FEW // LANES
@@ -91,7 +91,12 @@ def _suppress_runs(
 def _suppress_many(boxes: Array, order: Array, places: Array, rule: Suppression) -> int:
     nodes, areas, alive = plant(boxes, rule.format, order, places)
     queue = np.empty(len(nodes), np.int32)
-    return _sweep(nodes, areas, places, rule, alive, queue, order, FIELDS[rule.format])
+    visited = kept = 0
+    while visited < len(order):
+        visited, kept = _sweep(
+            nodes, areas, places, rule, alive, queue, order, visited, kept, FIELDS[rule.format]
+        )
+    return kept
 
 
 @kernel
@@ -155,13 +160,20 @@ def _sweep(
     alive: DenseOutput,
     queue: DenseOutput,
     order: DenseOutput,
+    visited: int,
+    kept: int,
     fields: Static,
-) -> int:
-    """Visit a tree's boxes best first. The kept indices overwrite `order`; return how many."""
+) -> tuple[int, int]:
+    """Visit a tree's boxes best first, for a while, and return how many are `visited` and `kept`.
+
+    The kept indices overwrite `order`.
+    """
     batch = local_array(0, (_BATCH, 2))
     threshold = cast(rule.threshold, zero_of(nodes))
-    kept = 0
-    for first in range(0, len(order), _BATCH):
+    leaves = 0
+    for first in range(visited, len(order), _BATCH):
+        if leaves > LEAVES_PER_CALL:
+            return first, kept
         # Sifting takes no branch, and it leaves mostly boxes that will be kept.
         count = 0
         for position in range(first, minimum(first + _BATCH, len(order))):
@@ -179,12 +191,13 @@ def _sweep(
             store(order, (kept,), peek(batch, (member, 0)))
             kept += 1
             if kept == rule.limit:
-                return kept
+                return len(order), kept
             shape = splat_fields(nodes, (leaf, 0, lane), fields, FAN)
             start, stop = find_leaves(shape, rule.metric, threshold, (nodes, areas, alive), queue)
+            leaves += stop - start
             for at in range(start, stop):
                 leaf = peek(queue, (at,))
                 others, living = load_fields(nodes, (leaf, 0, 0), fields, FAN), peek(alive, (leaf,))
                 overlaps = overlap(others, shape, rule.metric, threshold, living)
                 store(alive, (leaf,), living & ~mask_bits(overlaps > threshold))
-    return kept
+    return len(order), kept

@@ -16,7 +16,7 @@ from cuvision._cpu.ranking import NO_LABELS, label_keys
 from cuvision._cpu.shapes import FIELDS, overlap
 from cuvision._cpu.simd import cast, greatest, least, mask_bits, where
 from cuvision._cpu.sorting import INDEX_MASK
-from cuvision._cpu.tree import FAN, FAN_BITS, find_leaves, plant
+from cuvision._cpu.tree import FAN, FAN_BITS, LEAVES_PER_CALL, find_leaves, plant
 
 
 def soft_nms(
@@ -32,10 +32,12 @@ def soft_nms(
     _seed(scores, keys, places, len(areas), decay.score_threshold, best, owners, classes)
 
     picked, final = np.empty(len(boxes), INDEX), np.empty(len(boxes), scores.dtype)
-    count = _pick(
-        nodes, areas, places, classes, decay, best, owners, alive,
-        np.empty(len(nodes), np.int32), picked, final, FIELDS[decay.format],
-    )  # fmt: skip
+    queue, count, is_done = np.empty(len(nodes), np.int32), 0, False
+    while not is_done:
+        count, is_done = _pick(
+            nodes, areas, places, classes, decay, best, owners, alive, queue, picked, final, count,
+            FIELDS[decay.format],
+        )  # fmt: skip
     return picked[:count].copy(), final[:count].copy()
 
 
@@ -86,11 +88,15 @@ def _pick(
     queue: DenseOutput,
     picked: DenseOutput,
     final: DenseOutput,
+    count: int,
     fields: Static,
-) -> int:
+) -> tuple[int, bool]:
+    """Go on from `count` picks for a while. Return how many there are, and whether that is all."""
     threshold = cast(decay.iou_threshold, zero_of(nodes))
-    count = 0
+    leaves = 0
     while peek(best, (0,)) > decay.score_threshold:
+        if leaves > LEAVES_PER_CALL:
+            return count, False
         index = peek(owners, (0,))
         store(picked, (count,), index)
         store(final, (count,), peek(best, (0,)))
@@ -101,6 +107,7 @@ def _pick(
 
         shape = splat_fields(nodes, (home, 0, slot & (FAN - 1)), fields, FAN)
         branches, end = find_leaves(shape, IOU, threshold, (nodes, areas, alive), queue)
+        leaves += end - branches
         for at in range(branches, end):
             leaf = peek(queue, (at,))
             scores = load(best, (leaf * FAN + 1,), FAN)
@@ -126,4 +133,4 @@ def _pick(
         while home >= 0:  # which the walk may not have met
             _play(home, best, owners)
             home = (home - 1) >> FAN_BITS
-    return count
+    return count, True

@@ -1,18 +1,20 @@
 """One small pool of threads for kernels that release the GIL."""
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 from cuvision._core.checks import check_integer
+from cuvision._cpu.cores import MAX_THREADS, default_thread_count
+from cuvision._cpu.float_mode import capture_float_mode
 
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
 
 Task = TypeVar("Task")
 
-MAX_THREADS = 1024
 # Costs are rough nanoseconds on one core. Waking a thread takes about 50 us, so it must be given
 # a few times that much.
 _COST_PER_THREAD = 150_000
@@ -21,18 +23,19 @@ _COST_PER_CHUNK = 500_000
 
 _lock = threading.Lock()
 _thread_count: int | None = None
+_is_count_chosen = False
 _pool: "ThreadPoolExecutor | None" = None
 
 
 def get_num_threads() -> int:
     """How many threads a call on the CPU may use, the caller's included.
 
-    The default is ``CUVISION_NUM_THREADS`` if that is set, or else the number of CPUs that this
-    process may run on.
+    The default is ``CUVISION_NUM_THREADS`` if that is set, or else the least of the CPUs that this
+    process may run on, its cgroup's quota and ``OMP_NUM_THREADS``.
     """
     global _thread_count
     if _thread_count is None:
-        _thread_count = _default_thread_count()
+        _thread_count = default_thread_count()
     return _thread_count
 
 
@@ -48,25 +51,13 @@ def set_num_threads(n: int) -> None:
     1
     >>> cuvision.set_num_threads(before)
     """
-    global _thread_count, _pool
+    global _thread_count, _is_count_chosen, _pool
     count = check_integer("set_num_threads", "n", n, 1, MAX_THREADS)
     with _lock:
+        _is_count_chosen = True
         if count != _thread_count:
             # The old pool's threads end once the calls that still use it let go of it.
             _thread_count, _pool = count, None
-
-
-def _default_thread_count() -> int:
-    setting = os.environ.get("CUVISION_NUM_THREADS", "").strip()
-    if setting:
-        if not setting.isdecimal() or not 1 <= int(setting) <= MAX_THREADS:
-            raise ValueError(
-                f"CUVISION_NUM_THREADS must be an integer from 1 to {MAX_THREADS}, got {setting!r}"
-            )
-        return int(setting)
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 def threads_for(cost: float) -> int:
@@ -95,11 +86,20 @@ def spread(work: Callable[[int, int], None], start: int, stop: int, cost: float)
 def share(worker: Callable[[Iterator[Task]], None], tasks: Sequence[Task], threads: int) -> None:
     """Run `worker` on the calling thread and on helpers, all drawing from one queue of tasks."""
     queue = iter(list(tasks))  # a list's iterator hands out each item once, whoever asks
+    if threads == 1 or len(tasks) < 2 or sys.is_finalizing():
+        worker(queue)
+        return
     helpers: list[Future[None]] = []
+    take_float_mode = capture_float_mode()
+
+    def help_out() -> None:
+        take_float_mode()
+        worker(queue)
+
     try:
         for _ in range(min(threads, len(tasks)) - 1):
             try:
-                helpers.append(_get_pool().submit(worker, queue))
+                helpers.append(_get_pool().submit(help_out))
             except RuntimeError:  # the interpreter is shutting down, or has no thread to give
                 break
         worker(queue)
@@ -123,9 +123,14 @@ def _get_pool() -> "ThreadPoolExecutor":
 
 
 def _forget_pool() -> None:
-    """A forked child has none of its parent's threads, and perhaps a lock that one of them held."""
-    global _pool, _lock
+    """A forked child has none of its parent's threads, and perhaps a lock that one of them held.
+
+    It may also go on to narrow its own affinity, so it finds its own default.
+    """
+    global _pool, _lock, _thread_count
     _pool, _lock = None, threading.Lock()
+    if not _is_count_chosen:
+        _thread_count = None
 
 
 if hasattr(os, "register_at_fork"):

@@ -29,6 +29,7 @@ from cuvision._cpu.simd import (
 )
 from cuvision._cpu.sorting import INDEX_MASK, read_indices
 
+LEAVES_PER_CALL = 1 << 20  # a kernel returns after meeting this many, to let Ctrl-C through
 FAN = LANES
 FAN_BITS = FAN.bit_length() - 1
 

@@ -1,0 +1,1 @@
+"""What `python -m cuvision` does: describe an install, check it, and compile ahead."""
