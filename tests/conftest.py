@@ -27,10 +27,12 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--all-variants", action="store_true", help="compile every kernel variant")
-    parser.addoption("--download", action="store_true", help="run the tests that fetch a model")
+    parser.addoption("--download", action="store_true", help="run the tests that use the network")
 
 
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("download") and not item.config.getoption("download"):
+        pytest.skip("fetches a model or packages: pass --download")
     # Beside a real GPU, `make test` runs these in a pass of their own.
     if item.get_closest_marker("emulator") and not control.IS_ACTIVE:
         skip = pytest.skip if os.environ.get("CUVISION_REQUIRE_GPU") else skip_unless_ci

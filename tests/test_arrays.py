@@ -169,7 +169,7 @@ def test_an_array_that_cannot_be_exported_is_named():
 def test_an_unsupported_device_is_named():
     tensor = DLPackOnly(IMAGES)
     tensor.__dlpack_device__ = lambda: (8, 0)
-    with pytest.raises(ValueError, match=r"^grid_sample: input must be on the CPU .* type 8"):
+    with pytest.raises(ValueError, match=r"^grid_sample: input must be on the CPU .* got Metal"):
         cuvision.grid_sample(tensor, GRID)
 
 

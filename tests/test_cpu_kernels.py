@@ -75,6 +75,8 @@ def test_a_second_process_loads_from_the_cache_and_a_damaged_file_is_replaced(tm
     content[len(content) // 2] ^= 1
     file.write_bytes(content)
     assert [run(), run()] == [COMPILED, CACHED]
+    file.write_bytes(b"")  # as a crash can leave it
+    assert run() == COMPILED
 
 
 @pytest.fixture

@@ -72,9 +72,8 @@ def test_registration_finds_the_true_disparity(backend, tmp_path):
 
 
 @pytest.mark.slow
-def test_detr_finds_the_cup_the_spoon_and_the_table(request, tmp_path):
-    if not request.config.getoption("download"):
-        pytest.skip("downloads 167 MB: install .[detect] and pass --download")
+@pytest.mark.download
+def test_detr_finds_the_cup_the_spoon_and_the_table(tmp_path):
     # A user's own photograph, large enough to be averaged before it is resized.
     Image.fromarray(data.coffee().repeat(3, 0).repeat(3, 1)).save(tmp_path / "large.png")
     for zoom, given in [(1, ()), (3, ("--image", tmp_path / "large.png", "--side", 480))]:

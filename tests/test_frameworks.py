@@ -1,15 +1,14 @@
-"""Real frameworks' arrays and results. Each test runs where its framework is installed."""
+"""Real frameworks' arrays, in and out. `make parity` adds torch and TensorFlow to the others."""
 
-import itertools
+import gc
+import re
 
 import numpy as np
 import pytest
 
 import cuvision
-from cuvision import nn
-from tests import test_deform_conv2d
-from tests.support import FLOATS, noise
-from tests.test_grid_sample import MODES, PADDINGS, make_grid
+from benchmarks.runtimes import one_node_model
+from tests.support import FLOATS, ROOT, VIEWS, noise
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # the frameworks' own, on import
 
@@ -20,32 +19,103 @@ def torch_array(array):
 
 
 def jax_array(array):
-    return pytest.importorskip("jax.numpy").asarray(array)
+    return pytest.importorskip("jax.numpy").array(array)
 
 
 def tensorflow_array(array):
     return pytest.importorskip("tensorflow").constant(array)
 
 
-@pytest.mark.parametrize("convert", [torch_array, jax_array, tensorflow_array])
-def test_the_first_argument_gets_its_own_kind_back(convert):
-    grid = noise(2, 4, 4, 2)
-    for dtype in FLOATS[:3]:
-        images = noise(2, 3, 5, 7, dtype=dtype)
-        foreign = convert(images)
-        result = cuvision.grid_sample(foreign, convert(grid))
-        assert (type(result), result.dtype) == (type(foreign), foreign.dtype)
-        expected = cuvision.grid_sample(images, convert(grid))
-        assert type(expected) is np.ndarray
-        np.testing.assert_array_equal(cuvision.from_dlpack(result), expected, strict=True)
-        flipped = cuvision.to_framework(images[::-1], like=foreign)
-        np.testing.assert_array_equal(cuvision.from_dlpack(flipped), images[::-1])
-        large = cuvision.grid_sample(images, noise(2, 64, 64, 2))
-        assert np.shares_memory(cuvision.from_dlpack(cuvision.to_framework(large, foreign)), large)
-    boxes = convert(np.float32([[0, 0, 4, 4], [0, 0, 4, 5]]))
+def ort_value(array):
+    import onnx
+    import onnxruntime
+
+    kind = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+    bits = array.copy().view(f"u{array.itemsize}")
+    return onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(bits, kind)
+
+
+FRAMEWORKS = [torch_array, jax_array, tensorflow_array]
+PRODUCERS = [*FRAMEWORKS, ort_value]
+
+
+def churn(size):
+    """Reuse whatever memory of this many float32 has just been freed."""
+    gc.collect()
+    return [np.full(size, -1, np.float32) for _ in range(8)]
+
+
+@pytest.mark.parametrize("convert", PRODUCERS)
+@pytest.mark.parametrize("dtype", FLOATS[:3], ids=str)
+def test_an_array_is_viewed_in_place_and_a_frameworks_own_kind_comes_back(convert, dtype):
+    images, grid = noise(2, 3, 5, 7, dtype=dtype), noise(2, 4, 4, 2)
+    foreign = convert(images)
+    assert np.shares_memory(cuvision.from_dlpack(foreign), cuvision.from_dlpack(foreign))
+    result = cuvision.grid_sample(foreign, convert(grid))
+    assert type(result) is (np.ndarray if convert is ort_value else type(foreign))
+    expected = cuvision.grid_sample(images, convert(grid))
+    assert type(expected) is np.ndarray
+    np.testing.assert_array_equal(cuvision.from_dlpack(result), expected, strict=True)
+
+
+@pytest.mark.parametrize("convert", PRODUCERS)
+def test_boxes_in_lists_and_empty_arrays(convert):
+    corners = np.float32([[0, 0, 4, 4], [0, 0, 4, 5]])
+    boxes, none = convert(corners), convert(corners[:0])
     assert cuvision.from_dlpack(cuvision.nms(boxes, [1, 2], 0.5)).tolist() == [1]
-    assert cuvision.nms(boxes[:0], [], 0.5).shape == (0,)
-    assert cuvision.roi_align(foreign, [boxes, boxes], 2).shape == (4, 3, 2, 2)
+    assert cuvision.nms(none, [], 0.5).shape == (0,)
+    assert cuvision.roi_align(convert(noise(2, 3, 5, 7)), [boxes, none], 2).shape == (2, 3, 2, 2)
+    assert cuvision.from_dlpack(convert(corners[:0].astype(FLOATS[1]))).dtype == FLOATS[1]
+
+
+@pytest.mark.parametrize("convert", PRODUCERS)
+def test_a_view_outlives_its_producer(convert):
+    view = cuvision.from_dlpack(convert(np.full(20_000, 3, np.float32)))
+    churn(20_000)
+    assert (view == 3).all()
+
+
+@pytest.mark.parametrize("convert", FRAMEWORKS)
+@pytest.mark.parametrize("dtype", FLOATS[:3], ids=str)
+def test_a_large_result_is_shared_with_the_framework_and_outlives_our_array(convert, dtype):
+    images, grid = noise(2, 3, 5, 7, dtype=dtype), noise(2, 64, 64, 2)
+    result = cuvision.grid_sample(images, grid)
+    foreign = cuvision.to_framework(result, like=convert(images))
+    assert np.shares_memory(cuvision.from_dlpack(foreign), result)
+    del result
+    churn(2 * 3 * 64 * 64 * dtype.itemsize // 4)
+    np.testing.assert_array_equal(cuvision.from_dlpack(foreign), cuvision.grid_sample(images, grid))
+
+
+@pytest.mark.parametrize("convert", FRAMEWORKS)
+def test_any_array_goes_to_a_framework(convert):
+    array, records = noise(3, 4), np.zeros((3, 4), "f4,u1")
+    records["f0"] = array
+    like, others = convert(array), [array.astype(">f4"), records["f0"], array[:0], array[0, 0, ...]]
+    for given in [*(view(array) for view in VIEWS.values()), *others, array.astype(FLOATS[1]).T]:
+        foreign = cuvision.to_framework(given, like)
+        assert type(foreign) is type(like)
+        np.testing.assert_array_equal(cuvision.from_dlpack(foreign), given)
+
+
+@pytest.mark.parametrize("convert", PRODUCERS)
+def test_out_is_written_in_place_unless_it_is_immutable(convert):
+    boxes, out = np.float32([[0, 0, 4, 4], [0, 0, 4, 2]]), convert(np.zeros((2, 2), np.float32))
+    if convert in (torch_array, ort_value):
+        assert cuvision.box_iou(boxes, boxes, out=out) is out
+        assert out.numpy().tolist() == [[1, 0.5], [0.5, 1]]
+    else:
+        with pytest.raises(ValueError, match=r"^box_iou: out must be writable"):
+            cuvision.box_iou(boxes, boxes, out=out)
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_torchs_strides_and_offsets_are_kept(dtype):
+    array = noise(4, 6, 8, dtype=dtype)
+    tensor = torch_array(array)[1:, 2::3, None, 5].transpose(0, 2).expand(7, 2, 3)
+    view = cuvision.from_dlpack(tensor)
+    assert (view.ctypes.data, view.strides[0]) == (tensor.data_ptr(), 0)
+    np.testing.assert_array_equal(view[6], array[1:, 2::3, 5].T, strict=True)
 
 
 def test_a_lazily_negated_torch_tensor_keeps_its_sign():
@@ -54,88 +124,51 @@ def test_a_lazily_negated_torch_tensor_keeps_its_sign():
     assert cuvision.nms(torch.zeros(2, 4), scores, 0.5).tolist() == [0, 1]
 
 
-@pytest.mark.parametrize("size", [(11, 14), (5, 6, 7)], ids=str)
-@pytest.mark.parametrize("mode", MODES)
-def test_sampling_and_its_gradients_equal_torchs(backend, size, mode):
+def test_torch_tensors_that_cannot_be_read_say_why():
     torch = pytest.importorskip("torch")
-    if (len(size), mode) == (3, "bicubic"):
-        pytest.skip("torch has no tricubic")
-    dims, functional = len(size), torch.nn.functional
-    input, grads = noise(2, 3, *size, dtype="f8"), noise(2, 3, *size, dtype="f8", seed=1)
-    theta = noise(2, dims, dims + 1, dtype="f8") * 2
-    for padding, aligns in itertools.product(PADDINGS, [False, True]):
-        leaves = [torch.tensor(array, requires_grad=True) for array in (input, theta)]
-        their_grid = functional.affine_grid(leaves[1], input.shape, aligns)
-        theirs = functional.grid_sample(leaves[0], their_grid, mode, padding, aligns)
-        expected = torch.autograd.grad(theirs, [*leaves, their_grid], torch.tensor(grads))
-
-        grid = backend.call(cuvision.affine_grid, theta, input.shape, aligns)
-        result = backend.call(cuvision.grid_sample, input, grid, mode, padding, aligns)
-        ours = backend.call(
-            cuvision.grid_sample_backward, grads, input, grid, mode, padding, aligns
-        )
-        of_theta = backend.call(
-            cuvision.affine_grid_backward, ours.grid, theta, input.shape, aligns
-        )
-        pairs = zip((result, ours.input, of_theta, ours.grid), (theirs, *expected), strict=True)
-        for array, tensor in pairs:
-            np.testing.assert_allclose(array, tensor.detach().numpy(), 1e-10, 1e-10)
+    for tensor, error, message in [
+        (torch.ones(2, 4, requires_grad=True), ValueError, r"pass boxes\.detach\(\)"),
+        (torch.ones(2, 4, device="meta"), ValueError, "CUDA or ROCm GPU, got torch's meta"),
+        (torch.ones(2, 4).to_sparse(), TypeError, "dense"),
+        (torch._efficientzerotensor(2, 4), TypeError, "no memory"),
+    ]:
+        with pytest.raises(error, match=f"^box_area: boxes .*{message}"):
+            cuvision.box_area(tensor)
 
 
-def test_the_grids_gradient_at_kinks_equals_torchs(backend):
-    torch = pytest.importorskip("torch")
-    input, grid = noise(1, 3, 9, 17, dtype="f8"), make_grid(1, 20, 20, dtype="f8")
-    for padding, aligns in itertools.product(PADDINGS, [False, True]):
-        leaf = torch.tensor(grid, requires_grad=True)
-        theirs = torch.nn.functional.grid_sample(
-            torch.tensor(input), leaf, "bilinear", padding, aligns
-        )
-        theirs.sum().backward()
-        arguments = np.ones(theirs.shape), input, grid, "bilinear", padding, aligns
-        ours = backend.call(cuvision.grid_sample_backward, *arguments)
-        np.testing.assert_allclose(ours.grid, leaf.grad.numpy(), 1e-10, 1e-10)
+def test_tensorflows_variables_strings_and_graphs():
+    tensorflow = pytest.importorskip("tensorflow")
+    boxes = tensorflow.Variable([[0.0, 0, 2, 3]])
+    assert cuvision.box_area(boxes).numpy().tolist() == [6]
+    for tensor in (tensorflow.constant(["a"]), tensorflow.zeros(4, tensorflow.qint8)):
+        with pytest.raises(TypeError, match=r"^box_area: boxes must hold integers or floats"):
+            cuvision.box_area(tensor)
+    with pytest.raises(TypeError, match=r"^box_area: boxes is being traced.*tf\.py_function"):
+        tensorflow.function(cuvision.box_area, autograph=False)(boxes)
+    wrapped = tensorflow.function(lambda x: tensorflow.py_function(cuvision.box_area, [x], x.dtype))
+    assert wrapped(boxes).numpy().tolist() == [6]
 
 
-def assert_equals_torchs(backend, forward, backward, theirs, arrays, **options):
-    """The result and every gradient. `arrays` are the differentiable arguments."""
-    torch = pytest.importorskip("torch")
-    leaves = {name: torch.tensor(array, requires_grad=True) for name, array in arrays.items()}
-    result = theirs(**leaves, **options)
-    grads = noise(*result.shape, dtype="f8")
-    expected = result, *torch.autograd.grad(result, list(leaves.values()), torch.tensor(grads))
-    gradients = backend.call(backward, grads, **arrays, **options)
-    gradients = [gradients] if len(arrays) == 1 else [getattr(gradients, name) for name in arrays]
-    ours = backend.call(forward, **arrays, **options), *gradients
-    for array, tensor in zip(ours, expected, strict=True):
-        np.testing.assert_allclose(array, tensor.detach().numpy(), 1e-10, 1e-10, strict=True)
+def test_a_deleted_jax_array_is_refused_and_its_view_lives_on():
+    array = jax_array(np.full((5_000, 4), 3, np.float32))
+    view = cuvision.from_dlpack(array)
+    array.delete()
+    churn(20_000)
+    assert (view == 3).all()
+    with pytest.raises(ValueError, match=r"^box_area: boxes has been deleted"):
+        cuvision.box_area(array)
 
 
-@pytest.mark.parametrize("stride", [1, (2, 3)])
-def test_convolutions_and_their_gradients_equal_torchs(backend, stride):
-    torch, torchvision = map(pytest.importorskip, ("torch", "torchvision"))
-    window = {"stride": stride, "padding": (1, 2), "dilation": (1, 2)}
-    deformed = test_deform_conv2d.operands(12, 2, 3, dtype="f8", **window)
-    arrays = {name: array for name, array in deformed.items() if name not in window}
-    ops = cuvision.deform_conv2d, cuvision.deform_conv2d_backward, torchvision.ops.deform_conv2d
-    assert_equals_torchs(backend, *ops, arrays, **window)
-    del arrays["offset"], arrays["mask"]
-    ops = nn.conv2d, nn.conv2d_backward, torch.nn.functional.conv2d
-    assert_equals_torchs(backend, *ops, arrays, **window, groups=2)
-    arrays["weight"] = noise(4, 12, 2, 4, dtype="f8")
-    assert_equals_torchs(backend, *ops, arrays, padding="same")
-
-
-@pytest.mark.parametrize("flag", [False, True])
-def test_pooling_and_batch_norm_and_their_gradients_equal_torchs(backend, flag):
-    functional = pytest.importorskip("torch").nn.functional
-    input = noise(2, 3, 8, 21, dtype="f8")
-    window = {"kernel_size": (3, 2), "stride": 2, "padding": 1, "ceil_mode": flag}
-    ops = nn.max_pool2d, nn.max_pool2d_backward, functional.max_pool2d
-    tied = np.where(input > 0.8, np.nan, np.round(input))
-    assert_equals_torchs(backend, *ops, {"input": tied}, **window, dilation=(1, 2))
-    for counts in (False, True):
-        ops = nn.avg_pool2d, nn.avg_pool2d_backward, functional.avg_pool2d
-        assert_equals_torchs(backend, *ops, {"input": input}, **window, count_include_pad=counts)
-    arrays = {"input": input, "weight": noise(3, dtype="f8"), "bias": noise(3, dtype="f8")}
-    ops = nn.batch_norm, nn.batch_norm_backward, functional.batch_norm
-    assert_equals_torchs(backend, *ops, arrays, running_mean=None, running_var=None, training=True)
+def test_the_recipe_for_onnx_runtime(tmp_path, monkeypatch):
+    # The stand-in for a network reshapes its input, so each row of the head is 640 × 160 pixels.
+    batch, shape = np.empty((1, 3, 640, 640), np.float32), np.int64([1, 12, 640 * 160])
+    (tmp_path / "detector.onnx").write_bytes(one_node_model("Reshape", [batch], [shape], "f4"))
+    monkeypatch.chdir(tmp_path)
+    guide = (ROOT / "docs" / "serving.md").read_text("utf-8")
+    frames = np.full((1, 720, 1280, 3), 100, np.uint8)
+    frames[0, 640:642, 8:10, 0] = 204  # blue, which is the third plane, at (460, 4) of the square
+    names = {"frames": frames}
+    exec(re.search(r"```python\n(.*?)```", guide, re.DOTALL)[1], names)
+    found = names["found"]
+    assert (found.labels[0, 0], found.indices[0, 0]) == (2 * 4 + 460 // 160 - 4, 140 * 640 + 4)
+    assert found.scores[0, 0] == pytest.approx(0.8)

@@ -2,14 +2,19 @@
 
 import dataclasses
 import inspect
+import re
+import runpy
 import tracemalloc
 from functools import partial
 from types import SimpleNamespace
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
+
+pytest.importorskip("jax", reason="JAX needs Python 3.11")
+
+import jax
+import jax.numpy as jnp
 
 import cuvision
 import cuvision.jax
@@ -17,7 +22,7 @@ from cuvision._jax import callback
 from tests.emulator import control
 from tests.region_ops import BOXES, OPS
 from tests.scenes import scene
-from tests.support import frames, noise, run_python
+from tests.support import ROOT, frames, noise, run_python
 from tests.test_ms_deform_attn import attention_scene
 from tests.test_multiclass_nms import head
 
@@ -493,3 +498,24 @@ def test_gpu_buffers_are_filled_on_their_own_device_and_on_xlas_stream(gpu, monk
         stream.synchronize()
         for result, wanted in zip(results, expected, strict=True):
             np.testing.assert_allclose(result.get(), wanted, 1e-5, 1e-5)
+
+
+def test_the_pools_threads_do_not_keep_xlas_flushing_of_denormals():
+    images, grid = noise(2, 3, 100, 100) * np.float32(1e-39), noise(2, 600, 600, 2)
+    before = cuvision.get_num_threads()
+    try:
+        cuvision.set_num_threads(1)
+        expected = cuvision.grid_sample(images, grid)
+        cuvision.set_num_threads(4)  # a new pool, whose threads are started by XLA's
+        assert not np.asarray(cuvision.jax.grid_sample(images, grid)).any()
+        np.testing.assert_array_equal(cuvision.grid_sample(images, grid), expected)
+    finally:
+        cuvision.set_num_threads(before)
+    assert expected.any()
+
+
+def test_the_examples_loss_falls(monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["train", "--steps", "200"])
+    runpy.run_path(str(ROOT / "examples" / "train.py"), run_name="__main__")
+    before, after = map(float, re.findall(r"loss ([\d.]+)", capsys.readouterr().out))
+    assert after < 0.7 < 1 < before

@@ -14,7 +14,7 @@ from tests.support import ROOT, run_python
 def test_import_loads_neither_backend_and_the_cpu_never_loads_cupy():
     code = """
         import sys, cuvision
-        heavy = ["numba", "cupy", "ml_dtypes", "torch"]
+        heavy = ["numba", "cupy", "ml_dtypes", "torch", "jax"]
         print([name for name in heavy if name in sys.modules])
         cuvision.nms([[0, 0, 1, 1]], [1.0], 0.5)
         print([name for name in heavy if name in sys.modules])
@@ -35,6 +35,7 @@ def test_a_wheel_outside_the_checkout_finds_its_kernels(tmp_path):
     assert {
         f"cuvision/raw_kernels/{path.name}" for path in (ROOT / "raw_kernels").iterdir()
     } <= set(names)
+    assert "cuvision/py.typed" in names
     code = """
         import sys, cupy, cuvision
         print(cuvision.nms(cupy.asarray([[0.0, 0, 2, 2], [0, 0, 2, 3]]), [1.0, 2.0], 0.5))

@@ -11,6 +11,7 @@ import pytest
 import cuvision
 from benchmarks import scenes
 from cuvision import nn
+from cuvision._cpu import cores
 from cuvision._cpu.threads import share, spread
 from tests.support import noise, run_python
 from tests.test_conv2d import LAYOUTS
@@ -207,18 +208,73 @@ def test_a_fork_while_another_thread_compiles():
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
-def test_the_default_count():
+def test_a_forked_child_finds_its_own_default_and_keeps_a_chosen_count():
     code = """
         import os, cuvision
-        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-        try:
-            print(cuvision.get_num_threads())
-        except ValueError as error:
-            print(error)
+        def count_in_a_child():
+            if os.fork() == 0:
+                os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+                os.environ["CUVISION_NUM_THREADS"] = ""
+                os._exit(cuvision.get_num_threads())
+            return os.waitstatus_to_exitcode(os.wait()[1])
+        print(cuvision.get_num_threads(), count_in_a_child())
+        cuvision.set_num_threads(5)
+        print(count_in_a_child())
     """
-    assert run_python(code, CUVISION_NUM_THREADS="") == "1"
-    assert run_python(code, CUVISION_NUM_THREADS="5") == "5"
-    assert run_python(code, CUVISION_NUM_THREADS="many").startswith("CUVISION_NUM_THREADS must be")
+    settings = {"CUVISION_NUM_THREADS": "5", "PYTHONWARNINGS": "ignore::DeprecationWarning"}
+    assert run_python(code, **settings).split() == ["5", "1", "5"]
+
+
+@pytest.mark.parametrize(
+    ("own", "openmp", "quotas", "expected"),
+    [
+        ("", "", [], 8),
+        ("", "3", [], 3),
+        ("", " 2,1", [], 2),
+        ("", "64", [], 8),
+        ("", "0", [], 8),
+        ("", "many", [], 8),
+        ("", "6", [7, 4], 4),
+        ("12", "1", [2], 12),
+    ],
+)
+def test_the_default_count(monkeypatch, own, openmp, quotas, expected):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)), raising=False)
+    monkeypatch.setattr(cores, "cgroup_quotas", lambda _: quotas)
+    monkeypatch.setenv("CUVISION_NUM_THREADS", own)
+    monkeypatch.setenv("OMP_NUM_THREADS", openmp)
+    assert cores.default_thread_count() == expected
+
+
+def test_a_bad_setting(monkeypatch):
+    monkeypatch.setenv("CUVISION_NUM_THREADS", "many")
+    with pytest.raises(ValueError, match=r"^CUVISION_NUM_THREADS must be"):
+        cores.default_thread_count()
+
+
+V1_LIMITS = {"cpu.cfs_quota_us": "250000\n", "cpu.cfs_period_us": "100000\n"}
+
+
+@pytest.mark.parametrize(
+    ("group", "root", "kind", "files", "expected"),
+    [
+        ("0::/", "/", "cgroup2", {"cpu.max": "50000 100000\n"}, [1]),
+        ("0::/", "/", "cgroup2", {"cpu.max": "max 100000\n"}, []),
+        ("0::/a/b:c", "/", "cgroup2", {"a/b:c/cpu.max": "8 2", "a/cpu.max": "4 2"}, [4, 2]),
+        ("0::/a", "/", "cgroup2", {"other/cpu.max": "1 1"}, []),
+        ("3:cpu,cpuacct:/docker/x\n2:cpuset:/", "/docker/x", "cgroup", V1_LIMITS, [3]),
+        ("3:cpu:/elsewhere", "/docker/x", "cgroup", V1_LIMITS, [3]),
+        ("3:cpu:/", "/", "cgroup", V1_LIMITS | {"cpu.cfs_quota_us": "-1"}, []),
+        ("", "/", "tmpfs", V1_LIMITS, []),
+    ],
+)
+def test_cgroup_quotas(tmp_path, group, root, kind, files, expected):
+    mounts = f"1 0 0:1 / / rw - ext4 /dev/a rw\n2 1 0:2 {root} {tmp_path} rw shared:4 - {kind} x rw"
+    for name, text in (files | {"cgroup": group, "mountinfo": mounts}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert list(cores.cgroup_quotas(tmp_path)) == expected
+    assert not list(cores.cgroup_quotas(tmp_path / "no proc"))
 
 
 @pytest.mark.parametrize(

@@ -16,4 +16,10 @@ def aligned_empty(shape: tuple[int, ...], dtype: DType) -> Array:
     if size < _WORTH_ALIGNING:
         return np.empty(shape, dtype)
     memory = np.empty(size + CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % CACHE_LINE)
+    return np.ndarray(shape, dtype, memory, -address_of(memory) % CACHE_LINE)
+
+
+def address_of(array: Array) -> int:
+    # NumPy's `ctypes` attribute imports a module each time, which fails in a finaliser at exit.
+    is_host = isinstance(array, np.ndarray)
+    return int(array.__array_interface__["data"][0] if is_host else array.data.ptr)

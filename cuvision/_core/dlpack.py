@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from cuvision._core.allocation import address_of
 from cuvision._core.dtypes import Array, bfloat16, is_bfloat16
 
 _UNSIGNED, _BFLOAT = 1, 4  # DLDataTypeCode
@@ -79,7 +80,7 @@ def import_host(op: str, producer: Any) -> Array:
 
 def held_by(owner: Any, view: Array) -> Array:
     """A writable alias of `view` that keeps `owner` alive."""
-    interface = view.__array_interface__ | {"data": (view.ctypes.data, False)}
+    interface = view.__array_interface__ | {"data": (address_of(view), False)}
     holder = SimpleNamespace(__array_interface__=interface, owners=(owner, view))
     return np.asarray(holder).view(view.dtype)
 

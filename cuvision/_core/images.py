@@ -76,18 +76,17 @@ def check_data(op: str, name: str, data: Array, takes_uint8: bool = False) -> No
 
 
 def check_result_dtype(op: str, name: str, dtype: Any) -> DType:
-    spelling = dtype_name(dtype)
     try:
-        known: DType = (
-            bfloat16(op)
-            if spelling == "bfloat16"
-            else np.dtype(dtype if isinstance(dtype, np.dtype) else spelling)
-        )
+        known: DType = dtype if isinstance(dtype, np.dtype) else _named_dtype(op, dtype_name(dtype))
         if known.isnative and (is_float(known) or known == UINT8):
             return known
     except (TypeError, ValueError, SyntaxError):
         pass
     raise TypeError(f"{op}: {name} must be {_WITH_UINT8}, got {dtype!r}")
+
+
+def _named_dtype(op: str, name: str) -> DType:
+    return bfloat16(op) if name == "bfloat16" else np.dtype(name)
 
 
 def as_planes(images: Array, channels_last: bool) -> Array:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from cuvision._core import dlpack
+from cuvision._core.allocation import address_of
 from cuvision._core.dtypes import Array
 
 # DLDeviceType: the CPU and pinned memory; CUDA, ROCm and CUDA's managed memory; the rest.
@@ -97,10 +98,6 @@ def _export_to_tensorflow(array: Array, on_gpu: bool) -> Any:
         with tensorflow.device("CPU"):
             return tensorflow.convert_to_tensor(array)
     return tensorflow.experimental.dlpack.from_dlpack(dlpack.exportable(array).__dlpack__())
-
-
-def address_of(array: Array) -> int:
-    return int(array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr)
 
 
 def is_array(value: Any) -> bool:

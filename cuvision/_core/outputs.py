@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from cuvision._core.allocation import address_of
 from cuvision._core.dtypes import Array, DType
 from cuvision._core.images import check_result_dtype
 from cuvision._core.interchange import is_immutable, view_array
@@ -46,7 +47,7 @@ def check_writable(op: str, name: str, given: Any, view: Array, inputs: dict[str
     if view.size == 0:
         return
     footprint = _footprint(view)
-    if math.gcd(footprint.ctypes.data, *footprint.strides) % view.itemsize:
+    if math.gcd(address_of(view), *footprint.strides) % view.itemsize:
         raise ValueError(f"{op}: {name} must be aligned to its elements; pass a fresh array")
     if any(length > 1 and not step for length, step in zip(view.shape, view.strides, strict=True)):
         raise ValueError(f"{op}: {name} must not be a broadcast view; pass a copy")

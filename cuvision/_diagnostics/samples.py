@@ -14,7 +14,7 @@ from cuvision._core.sampling import MODES
 
 _CHANNELS = 32  # from here on, any multiple of it takes the same kernels
 _SIDE = 16
-_FEW_BOXES, _MANY_BOXES = 100, 2000  # NMS changes its method between the two
+_FEW_BOXES, _MANY_BOXES = 100, 1300  # NMS changes its method between the two
 _UINT8_OPS = ("roi_align", "roi_align_rotated", "grid_sample", "warp")
 
 
@@ -96,7 +96,9 @@ def _boxes(data: _Data) -> Iterator[Sample]:
     yield _call(cuvision.clip_boxes_to_image, boxes, (100, 120))
     yield _call(cuvision.remove_small_boxes, boxes, 20)
     yield _call(cuvision.transform_boxes, boxes, ((0.5, 0, 3), (0, 0.5, 9)), inverse=True)
-    yield _call(cuvision.masks_to_boxes, data.coordinates(3, _SIDE, _SIDE) > 1)
+    masks = data.coordinates(3, _SIDE, _SIDE) > 1
+    for dtype in (bool, data.dtype):
+        yield _call(cuvision.masks_to_boxes, masks.astype(dtype))
 
 
 def _suppression(data: _Data) -> Iterator[Sample]:
@@ -106,9 +108,8 @@ def _suppression(data: _Data) -> Iterator[Sample]:
         boxes, scores = data.boxes(count), data.values(count)
         yield _call(cuvision.nms, boxes, scores, threshold)
         yield _call(cuvision.batched_nms, boxes, scores, np.arange(count) % 5 // 4, threshold)
-    scores = data.values(_FEW_BOXES)
-    rotated = data.boxes(_FEW_BOXES, is_rotated=True)
-    yield _call(cuvision.nms, rotated, scores, threshold, fmt="cxcywhr")
+        rotated = data.boxes(count, is_rotated=True)
+        yield _call(cuvision.nms, rotated, scores, threshold, fmt="cxcywhr")
     yield _call(cuvision.soft_nms, data.boxes(20, span=60), scores[:20])
     boxes = data.boxes(2, _FEW_BOXES)
     # A box's classes lie side by side, or as in a YOLO head, a class's boxes do.
@@ -144,6 +145,10 @@ def _sampling(data: _Data) -> Iterator[Sample]:
         yield from _both_ways(grads, cuvision.grid_sample, images, grid, layout=layout)
         for mode in sorted(MODES.keys() - {"bilinear"}):
             yield _call(cuvision.grid_sample, images, grid, mode, layout=layout)
+    # An image this large has its gradient summed in bands.
+    yield _call(
+        cuvision.grid_sample_backward, grads, data.images(_CHANNELS, 72), grid, layout=layout
+    )
     matrix = (0.75, 0.125, 1), (-0.125, 0.75, 2)
     yield _call(cuvision.warp, data.images(3), matrix, _SIDE, layout=layout)
     frames = data.random.randint(0, 256, (2, _SIDE, _SIDE, 3)).astype(UINT8)
@@ -179,5 +184,7 @@ def _layers(data: _Data) -> Iterator[Sample]:
     yield from both_ways(grads, nn.conv2d, images, depthwise, padding=1, groups=_CHANNELS)
     for op in (nn.max_pool2d, nn.avg_pool2d):
         yield from both_ways(data.images(_CHANNELS, 16, 1), op, images, 3, 2, 1)
+        for size in (1, 32):  # rows that are too short for a vector, and long enough for several
+            yield _call(op, images, 33 - size, 1, layout=data.layout)
     yield from both_ways(grads, nn.batch_norm, images, bias, bias * bias, bias, bias)
     yield from both_ways(grads, nn.batch_norm, images, None, None, bias, bias, training=True)

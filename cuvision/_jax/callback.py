@@ -9,9 +9,10 @@ from typing import Any
 
 import jax
 
+from cuvision._core.allocation import address_of
 from cuvision._core.casting import autocast
 from cuvision._core.dtypes import Array, DType
-from cuvision._core.interchange import HOST_DEVICES, address_of, import_cupy, view_array
+from cuvision._core.interchange import HOST_DEVICES, import_cupy, view_array
 from cuvision._core.lending import lending
 from cuvision._jax.mapping import Call, Fold, unmapped
 

@@ -55,7 +55,7 @@ def stencils(size, grid, batch, *sampling):
     """For each image and location: the index of each tap on a pixel and its weight, or None."""
     grid = np.broadcast_to(grid.astype(np.float64), (batch, *grid.shape[1:]))
     for image, *place in np.ndindex(grid.shape[:-1]):
-        point = grid[image, *place].tolist()[::-1]
+        point = grid[(image, *place)].tolist()[::-1]
         axes = [taps(at, length, *sampling) for at, length in zip(point, size, strict=True)]
         stencil = None
         if None not in axes:
@@ -74,10 +74,10 @@ def grid_sample(
     result = np.full((*input.shape[:2], *grid.shape[1:-1]), np.nan)
     for image, place, stencil in stencils(input.shape[2:], grid, len(input), *sampling):
         if stencil is not None:
-            total = sum(input[image, :, *pixel] * weight for pixel, weight in stencil)
+            total = sum(input[image][(..., *pixel)] * weight for pixel, weight in stencil)
             outside = 1 - sum(weight for _, weight in stencil)
             is_filled = padding_mode == "zeros" and abs(outside) > 1e-14
-            result[image, :, *place] = total + (fill * outside if is_filled else 0)
+            result[image][(..., *place)] = total + (fill * outside if is_filled else 0)
     return result
 
 
@@ -88,7 +88,7 @@ def input_gradient(
     gradient, grads = np.zeros(input.shape), grads.astype(np.float64)
     for image, place, stencil in stencils(input.shape[2:], grid, len(input), *sampling):
         for pixel, weight in stencil or ():
-            gradient[image, :, *pixel] += grads[image, :, *place] * weight
+            gradient[image][(..., *pixel)] += grads[image][(..., *place)] * weight
     return gradient
 
 
