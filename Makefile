@@ -8,6 +8,8 @@ PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 EMULATOR := build/emulator
 HIPRTC := build/hiprtc
 BENCH := build/bench
+PARITY := build/parity
+LOWEST := build/lowest
 
 # The extra for this machine's GPU, if it has one. `make test GPU=` ignores the GPU.
 CUDA_VERSION := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA.* Version: *\([0-9]*\).*/\1/p')
@@ -23,7 +25,7 @@ FOR_GPU := $(if $(GPU),.venv/installed-$(GPU))
 CAN_EMULATE := $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m))
 PYTEST := $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal
 
-.PHONY: help demo yolo two-stage register detect test lint kernels bench emulator hiprtc clean
+.PHONY: help demo yolo two-stage register detect train tiles test parity installs lowest lint kernels bench emulator hiprtc clean
 
 help: ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1: \2/p' Makefile
@@ -43,6 +45,12 @@ register: .venv/installed-examples $(FOR_GPU) ## register two photographs by gra
 detect: .venv/installed-detect $(FOR_GPU) ## find objects with DETR (downloads 167 MB)
 	$(BIN)/python examples/detect.py --output build/detect.png $(ARGS)
 
+train: .venv/installed-examples .venv/installed-jax ## train a small network in JAX, through roi_align
+	$(BIN)/python examples/train.py $(ARGS)
+
+tiles: .venv/installed-tiles ## detect over the tiles of a huge image, on a Dask cluster
+	$(BIN)/python examples/tiles.py --output build/tiles.npy $(ARGS)
+
 test: .venv/installed-dev $(FOR_GPU) hiprtc ## test both backends, on a GPU or else emulated
 ifneq ($(GPU),)
 	CUVISION_REQUIRE_GPU=1 $(PYTEST) $(ARGS)
@@ -50,6 +58,17 @@ ifneq ($(GPU),)
 else
 	$(if $(CAN_EMULATE),tests/emulator/run) $(PYTEST) $(ARGS)
 endif
+
+parity: $(PARITY)/installed ## test beside torch, torchvision and TensorFlow (installs them)
+	$(if $(GPU),,$(if $(CAN_EMULATE),tests/emulator/run)) $(PARITY)/bin/python -m pytest \
+		tests/test_frameworks.py tests/test_parity.py $(ARGS)
+
+installs: .venv/installed-dev ## install a wheel, an sdist and the last commit, and run each
+	$(PYTEST) tests/test_installs.py --download $(ARGS)
+
+lowest: $(LOWEST)/installed ## test the CPU on the oldest Python, NumPy and numba that are declared
+	$(LOWEST)/bin/python -m pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal \
+		--ignore=tests/test_kernels_compile.py $(ARGS)
 
 lint: .venv/installed-dev ## run ruff and mypy
 	$(BIN)/ruff check .
@@ -77,6 +96,17 @@ $(BENCH)/installed: pyproject.toml
 	$(PYTHON) -m venv $(BENCH)
 	$(BENCH)/bin/python -m pip install --editable ".[bench]" $(if $(GPU),".[$(GPU)]")
 	$(BENCH)/bin/python -m pip install --no-deps openvino
+	@touch $@
+
+$(PARITY)/installed: pyproject.toml
+	$(PYTHON) -m venv $(PARITY)
+	$(PARITY)/bin/python -m pip install --editable ".[parity]" $(if $(GPU),".[$(GPU)]")
+	@touch $@
+
+$(LOWEST)/installed: pyproject.toml
+	python$(shell sed -n 's/^requires-python = ">=\(.*\)"/\1/p' $<) -m venv $(LOWEST)
+	$(LOWEST)/bin/python -m pip install --editable ".[dev]" \
+		$(shell sed -n '/^dependencies/{s/.*\[//;s/[],]//g;s/>=/==/g;p;}' $<)
 	@touch $@
 
 emulator: $(EMULATOR)/lib/libamdhip64.so.7

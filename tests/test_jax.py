@@ -1,6 +1,7 @@
 """`cuvision.jax` gives the plain ops' results and gradients, under JAX's transformations."""
 
 import dataclasses
+import doctest
 import inspect
 import re
 import runpy
@@ -519,3 +520,11 @@ def test_the_examples_loss_falls(monkeypatch, capsys):
     runpy.run_path(str(ROOT / "examples" / "train.py"), run_name="__main__")
     before, after = map(float, re.findall(r"loss ([\d.]+)", capsys.readouterr().out))
     assert after < 0.7 < 1 < before
+
+
+def test_the_examples_in_the_guide_and_the_docstrings():
+    for results in (
+        doctest.testfile(str(ROOT / "docs/jax.md"), False),
+        doctest.testmod(cuvision.jax),
+    ):
+        assert results.attempted > results.failed == 0

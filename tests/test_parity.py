@@ -8,6 +8,7 @@ import pytest
 import cuvision
 from cuvision import nn
 from tests import test_deform_conv2d
+from tests.reference.polygons import overlap, polygon_of
 from tests.support import noise
 from tests.test_grid_sample import MODES, PADDINGS, make_grid
 
@@ -71,7 +72,11 @@ def test_rotated_overlaps_equal_torchvisions_in_general_position(backend, seed):
     first, second = random.uniform([0, 0, 5, 5, -180], [60, 60, 50, 50, 180], (2, 40, 5))
     expected = torchvision.ops.box_iou(torch.tensor(first), torch.tensor(second), "cxcywhr")
     result = backend.call(cuvision.box_iou, first, second, "cxcywhr")
-    np.testing.assert_allclose(result, expected, atol=1e-6)  # theirs is float32
+    # Theirs is float32, on sides of up to 10 to 1. Where the two differ most, ours is exact.
+    np.testing.assert_allclose(result, expected, 0, (8 + 2 * 10) * np.finfo(np.float32).eps)
+    row, column = np.unravel_index(np.abs(result - expected.numpy()).argmax(), result.shape)
+    exact = overlap(polygon_of(first[row], "cxcywhr"), polygon_of(second[column], "cxcywhr"))
+    assert result[row, column] == pytest.approx(exact, abs=1e-14)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
