@@ -62,6 +62,14 @@ def test_dlpack_is_viewed_without_a_copy(backend, producer, dtype):
     )
 
 
+@pytest.mark.parametrize("is_writable", [True, False])
+def test_a_view_is_as_writable_as_its_producer(is_writable):
+    array = IMAGES.copy()
+    array.flags.writeable = is_writable
+    view = cuvision.from_dlpack(DLPackOnly(array))
+    assert (address(view), view.flags.writeable) == (address(array), is_writable)
+
+
 def test_a_view_keeps_the_producers_memory_alive_and_no_longer():
     array = noise(100)
     alive = weakref.ref(array)

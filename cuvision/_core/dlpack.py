@@ -10,6 +10,7 @@ from cuvision._core.allocation import address_of
 from cuvision._core.dtypes import Array, bfloat16, is_bfloat16
 
 _UNSIGNED, _BFLOAT = 1, 4  # DLDataTypeCode
+_READ_ONLY = 1  # among a versioned tensor's flags
 
 
 class _TensorHead(ctypes.Structure):
@@ -49,7 +50,7 @@ class _Relabelled:
 
     def __init__(self, producer: Any, old_code: int, new_code: int) -> None:
         self._producer, self._old_code, self._new_code = producer, old_code, new_code
-        self.swapped = self.is_null = False
+        self.swapped = self.is_null = self.is_writable = False
 
     def __dlpack_device__(self) -> Any:
         return self._producer.__dlpack_device__()
@@ -59,7 +60,8 @@ class _Relabelled:
         name = _capsule_name(capsule)
         address = _capsule_pointer(capsule, name)
         if name == b"dltensor_versioned":
-            tensor = _VersionedHead.from_address(address).tensor
+            head = _VersionedHead.from_address(address)
+            tensor, self.is_writable = head.tensor, not head.flags & _READ_ONLY
         else:
             tensor = _TensorHead.from_address(address)
         self.is_null = not tensor.data
@@ -75,6 +77,8 @@ def import_host(op: str, producer: Any) -> Array:
     array = np.from_dlpack(relabelled)
     if relabelled.is_null and array.size:  # NumPy would make up memory for it
         raise BufferError("it has a shape but no memory")
+    if relabelled.is_writable and not array.flags.writeable:  # as before NumPy 2.2.5
+        array = held_by(producer, array)
     return array.view(bfloat16(op)) if relabelled.swapped else array
 
 
