@@ -10,8 +10,8 @@ constexpr int SCORES_PER_THREAD = 8;
 // kernel that takes all pairs, one class's if that is how they lie.
 struct Scan {
   int64 image_step, line_step, place_step;
-  int64 blocks, capacity;
-  int blocks_per_image, lines, length;
+  int64 capacity;
+  int lines, length;
   int pairs_per_line, pairs_per_place;
 };
 
@@ -30,50 +30,45 @@ INLINE int reserve(int count, int* length) {
   return start + offset;
 }
 
-// A block owns a run of one image's scores.
+// A block owns a run of the scores of the image blockIdx.y.
 extern "C" __global__ void __launch_bounds__(THREADS)
-all_pairs(const score_t* __restrict__ scores, Scan scan, wide_score least_score, rank_key* __restrict__ lists,
-          int* __restrict__ lengths) {
-  for (int64 block = blockIdx.x; block < scan.blocks; block += gridDim.x) {
-    const int64 image = block / scan.blocks_per_image;
-    const uint32 run = uint32(block - image * scan.blocks_per_image);
-    Walk walk(run * THREADS * SCORES_PER_THREAD + threadIdx.x, THREADS, scan.length);
-    const score_t* own = scores + image * scan.image_step;
-    Candidate found[SCORES_PER_THREAD];
-    int count = 0;
+all_pairs(const score_t* __restrict__ scores, Scan scan, int first_image, wide_score least_score,
+          rank_key* __restrict__ lists, int* __restrict__ lengths) {
+  const int image = first_image + int(blockIdx.y);
+  Walk walk(blockIdx.x * THREADS * SCORES_PER_THREAD + threadIdx.x, THREADS, scan.length);
+  const score_t* own = scores + image * scan.image_step;
+  Candidate found[SCORES_PER_THREAD];
+  int count = 0;
 #pragma unroll
-    for (int turn = 0; turn < SCORES_PER_THREAD; ++turn, walk.step()) {
-      const int64 line = at_most<int64>(walk.line, scan.lines - 1);  // no branch, so the loads go out together
-      const rank_key key = falling_key(widen(own[line * scan.line_step + walk.place * scan.place_step]));
-      const bool is_found = walk.line < scan.lines && passes(key, least_score);
-      found[turn] = {is_found ? key : 0, uint32(line) * scan.pairs_per_line + walk.place * scan.pairs_per_place};
-      count += is_found;
-    }
-    Candidate* list = reinterpret_cast<Candidate*>(lists) + image * scan.capacity + reserve(count, lengths + image);
-#pragma unroll
-    for (int turn = 0; turn < SCORES_PER_THREAD; ++turn)
-      if (found[turn].key) *list++ = found[turn];
+  for (int turn = 0; turn < SCORES_PER_THREAD; ++turn, walk.step()) {
+    const int64 line = at_most<int64>(walk.line, scan.lines - 1);  // no branch, so the loads go out together
+    const rank_key key = falling_key(widen(own[line * scan.line_step + walk.place * scan.place_step]));
+    const bool is_found = walk.line < scan.lines && passes(key, least_score);
+    found[turn] = {is_found ? key : 0, uint32(line) * scan.pairs_per_line + walk.place * scan.pairs_per_place};
+    count += is_found;
   }
+  Candidate* list = reinterpret_cast<Candidate*>(lists) + image * scan.capacity + reserve(count, lengths + image);
+#pragma unroll
+  for (int turn = 0; turn < SCORES_PER_THREAD; ++turn)
+    if (found[turn].key) *list++ = found[turn];
 }
 
-// A thread owns one box, and lists its best class.
+// A thread owns one box of the image blockIdx.y, and lists its best class.
 extern "C" __global__ void __launch_bounds__(THREADS)
-best_classes(const score_t* __restrict__ scores, Scan scan, wide_score least_score, rank_key* __restrict__ lists,
-             int* __restrict__ lengths) {
-  for (int64 block = blockIdx.x; block < scan.blocks; block += gridDim.x) {
-    const int64 image = block / scan.blocks_per_image;
-    const int64 box = (block - image * scan.blocks_per_image) * THREADS + threadIdx.x;
-    Candidate best = {~rank_key(0), 0};
-    if (box < scan.lines) {
-      const score_t* own = scores + image * scan.image_step + box * scan.line_step;
+best_classes(const score_t* __restrict__ scores, Scan scan, int first_image, wide_score least_score,
+             rank_key* __restrict__ lists, int* __restrict__ lengths) {
+  const int image = first_image + int(blockIdx.y);
+  const int64 box = int64(blockIdx.x) * THREADS + threadIdx.x;
+  Candidate best = {~rank_key(0), 0};
+  if (box < scan.lines) {
+    const score_t* own = scores + image * scan.image_step + box * scan.line_step;
 #pragma unroll 8
-      for (int label = 0; label < scan.length; ++label) {
-        const rank_key key = falling_key(widen(own[label * scan.place_step]));
-        if (key && key < best.key) best = {key, rank_key(box * scan.length + label)};
-      }
+    for (int label = 0; label < scan.length; ++label) {
+      const rank_key key = falling_key(widen(own[label * scan.place_step]));
+      if (key && key < best.key) best = {key, rank_key(box * scan.length + label)};
     }
-    const bool is_found = passes(best.key, least_score);
-    const int place = reserve(is_found, lengths + image);
-    if (is_found) reinterpret_cast<Candidate*>(lists)[image * scan.capacity + place] = best;
   }
+  const bool is_found = passes(best.key, least_score);
+  const int place = reserve(is_found, lengths + image);
+  if (is_found) reinterpret_cast<Candidate*>(lists)[image * scan.capacity + place] = best;
 }

@@ -50,7 +50,7 @@ INLINE int settle(const uint32 (&rivals)[WORDS], const uint32 (&peers)[WORDS], i
   return stays ? place : -1;
 }
 
-// Where an image's arrays are. Until the end, `indices` holds the kept pairs.
+// Where an image's arrays are.
 struct Image {
   const box_t* boxes;
   const score_t* scores;
@@ -61,8 +61,8 @@ struct Image {
   BoxLayout layout;
   Job job;
 
-  INLINE const box_t* box_of(uint32 pair) const {
-    return boxes + pair / job.classes * layout.box_step + pair % job.classes * job.box_class_step;
+  INLINE const box_t* box_of(int index, int label) const {
+    return boxes + index * layout.box_step + label * job.box_class_step;
   }
 };
 
@@ -74,12 +74,14 @@ struct Rivals {
 
 // A thread's candidate.
 struct Contender {
+  int index, label;
   Shape shape;
-  int label, metric, by_label;
+  int metric, by_label;
   real threshold;
 
   INLINE Contender(const Image& image, uint32 pair, real threshold)
-      : shape(read_shape(image.box_of(pair), image.layout)), label(pair % image.job.classes), metric(image.job.metric),
+      : index(pair / image.job.classes), label(pair % image.job.classes),
+        shape(read_shape(image.box_of(index, label), image.layout)), metric(image.job.metric),
         by_label(image.job.by_label), threshold(threshold) {}
 
   INLINE bool is_beaten_by(const Rivals& held, int rival) const {
@@ -93,9 +95,9 @@ struct Contender {
     for (uint32 first = 0; first < uint32(kept); first += RIVALS) {
       const int count = at_most<int>(kept - first, RIVALS);
       if (int(threadIdx.x) < count) {
-        const uint32 rival = uint32(image.indices[first + threadIdx.x]);
-        held.shapes[threadIdx.x] = read_shape(image.box_of(rival), image.layout);
-        held.labels[threadIdx.x] = rival % image.job.classes;
+        const int rival = int(image.indices[first + threadIdx.x]), its_label = int(image.labels[first + threadIdx.x]);
+        held.shapes[threadIdx.x] = read_shape(image.box_of(rival, its_label), image.layout);
+        held.labels[threadIdx.x] = its_label;
       }
       __syncthreads();
 #pragma unroll 1
@@ -130,8 +132,7 @@ INLINE int run_round(const Image& image, const Candidate* candidates, int member
                      Rivals& held) {
   const Job& job = image.job;
   const int thread = threadIdx.x;
-  const uint32 pair = uint32(candidates[at_most(thread, members - 1)].pair);
-  const Contender own(image, pair, threshold);
+  const Contender own(image, uint32(candidates[at_most(thread, members - 1)].pair), threshold);
   const int room = own.room_beside_kept(image, kept, thread < members, held);
 
   // Only the candidates that are still open can matter to each other.
@@ -162,7 +163,8 @@ INLINE int run_round(const Image& image, const Candidate* candidates, int member
 
   int staying;
   const int place = settle(rivals, peers, room, staying);
-  if (place >= 0 && place < job.limit - kept) image.indices[kept + place] = pair;
+  if (place >= 0 && place < job.limit - kept)
+    image.indices[kept + place] = own.index, image.labels[kept + place] = own.label;
   __syncthreads();
   return kept + at_most(staying, job.limit - kept);
 }
@@ -171,16 +173,14 @@ INLINE void write_results(const Image& image, int kept) {
   const Job& job = image.job;
   for (int64 slot = threadIdx.x; slot < job.limit; slot += THREADS) {
     const bool is_kept = slot < kept;
-    const uint32 pair = is_kept ? uint32(image.indices[slot]) : 0;
-    const int index = pair / job.classes, label = pair % job.classes;
-    const box_t* box = image.box_of(pair);
+    const int index = is_kept ? int(image.indices[slot]) : 0, label = is_kept ? int(image.labels[slot]) : 0;
+    const box_t* box = image.box_of(index, label);
 #pragma unroll
     for (int column = 0; column < WIDTH; ++column)
       image.out_boxes[slot * WIDTH + column] = chosen(is_kept, box[column * image.layout.column_step], {});
     image.out_scores[slot] =
         chosen(is_kept, image.scores[index * job.score_box_step + label * job.score_class_step], {});
-    image.labels[slot] = is_kept ? label : -1;
-    image.indices[slot] = is_kept ? index : -1;
+    if (!is_kept) image.labels[slot] = image.indices[slot] = -1;
   }
   if (threadIdx.x == 0) *image.count = kept;
 }

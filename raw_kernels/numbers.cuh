@@ -23,6 +23,16 @@ template <> INLINE bfloat16 narrow<bfloat16>(float value) {
 }
 template <> INLINE uint8 narrow<uint8>(float value) { return uint8(rint(value > 0 ? fmin(value, 255.f) : 0.f)); }
 
+// The same from either compute type. A float becomes a double by its bits, so that float32 kernels
+// never wait for the double-precision unit, which most cards have little of.
+template <class T, class Real> INLINE T stored_as(Real value) { return narrow<T>(widened<T>(value)); }
+template <> INLINE double stored_as<double>(float value) {
+  const uint32 bits = __float_as_uint(value), exponent = bits >> 23 & 0xff;
+  const uint64 rebias = uint64(exponent == 0xff ? 2047 - 255 : 1023 - 127) << 52;
+  const uint64 magnitude = exponent ? (uint64(bits & 0x7fffffff) << 29) + rebias : 0;
+  return __longlong_as_double(int64(uint64(bits >> 31) << 63 | magnitude));
+}
+
 INLINE float infinity() { return __uint_as_float(0x7f800000u); }
 INLINE float not_a_number() { return __uint_as_float(0x7fc00000u); }
 

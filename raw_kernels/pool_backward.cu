@@ -14,6 +14,7 @@ pool_backward(const data_t* __restrict__ grads, Images results, Window window, D
   const int pack = item.pack, y = item.row, x = item.column;
   const int channel = pack * PACK, remaining = results.channels - channel;
   const PackReader reader(grads + offset_in(results, image, channel, 0, 0), results.channel_step, remaining);
+  if (METHOD == MEAN) window.row_dilation = window.column_dilation = 1;  // as they are; the loops need not divide
   Pack sum = {};
   for_each_window_over(window, y, x, results.height, results.width, [&](int row, int column, int, int) {
     const Pack grad = reader.load(offset_in(results, 0, 0, row, column));

@@ -13,7 +13,7 @@ struct Result {
 template <class T> INLINE void store_as(const Pack& pack, void* output, index_t at, const Result& result, int remaining) {
   struct alignas(PACK * sizeof(T) < 16 ? PACK * sizeof(T) : 16) Stored { T channel[PACK]; } stored;
 #pragma unroll
-  for (int c = 0; c < PACK; ++c) stored.channel[c] = narrow<T>(widened<T>(pack.channel[c]));
+  for (int c = 0; c < PACK; ++c) stored.channel[c] = stored_as<T>(pack.channel[c]);
   T* first = static_cast<T*>(output) + at;
   if (result.has_packs) {
     *reinterpret_cast<Stored*>(first) = stored;

@@ -1,7 +1,8 @@
 // Every region op's backward, as atomic adds into a zeroed gradient of the compute type.
 //
 // The options are those of regions.cuh, with DATA for grad_output and, under MAX, for the input.
-#include "footprints.cuh"
+#include "pixel_taps.cuh"
+#include "walk.cuh"
 
 constexpr int THREADS = 256;
 
@@ -36,11 +37,13 @@ struct Item {
   INLINE int lanes() const { return 1 << plan.job.lane_bits; }
   INLINE int count() const { return int((plan.from.channels - channel + lanes() - 1) >> plan.job.lane_bits); }
 
-  INLINE Pack read(const data_t* __restrict__ grads) const {
+  INLINE PackReader reader_of(const data_t* __restrict__ grads) const {
     const Images& from = plan.from;
-    const PackReader reader(grads + (number * from.image_step + channel * from.channel_step), lanes() * from.channel_step,
-                            count());
-    return reader.load(row * from.row_step + column * from.column_step);
+    return {grads + (number * from.image_step + channel * from.channel_step), lanes() * from.channel_step, count()};
+  }
+
+  INLINE Pack read(const data_t* __restrict__ grads) const {
+    return reader_of(grads).load(row * plan.from.row_step + column * plan.from.column_step);
   }
 
   // Gives add(c, offset, value), which adds to a pixel of the pack's channel c.
@@ -104,8 +107,44 @@ struct Item {
   }
 };
 
-// A block owns one region, and a thread one pack of channels of one bin at a time. Given `maxima`,
-// it only notes those, for by_windows: each window of a large bin would otherwise search all of it.
+// A thread sums the bins that read one pixel, for one pack of channels at a time, and adds once. Its
+// neighbours take the next channels or the next columns, so their adds share sectors.
+INLINE void gather(const Plan& plan, const PixelTaps& table, int number, int image, const data_t* __restrict__ grads,
+                   real* gradient) {
+  const int lane_bits = plan.job.lane_bits, lane = threadIdx.x & ((1 << lane_bits) - 1);
+  const int width = table.pixel_count[1];
+  const Reciprocal by_width(width);
+  Walk walk((blockIdx.y * THREADS + threadIdx.x) >> lane_bits, gridDim.y * THREADS >> lane_bits,
+            table.pixel_count[0] * width);
+#pragma unroll 1
+  for (int64 channel; (channel = (walk.line * PACK << lane_bits) + lane) < plan.from.channels; walk.step()) {
+    const Item own = {plan, number, image, 0, 0, index_t(channel)};
+    const PackReader bins = own.reader_of(grads);
+    const int y = by_width.divide(walk.place), x = walk.place - y * width;
+    const int top = table.starts[0][y], bottom = table.starts[0][y + 1];
+    const int left = table.starts[1][x], right = table.starts[1][x + 1];
+    Pack total = {};
+#pragma unroll 1
+    for (int down = top; down < bottom; ++down) {
+      const auto row = table.taps[0][down];
+#pragma unroll 1
+      for (int across = left; across < right; ++across) {
+        const auto column = table.taps[1][across];
+        add_weighted(total, bins.load(row.bin * plan.from.row_step + column.bin * plan.from.column_step),
+                     row.weight * column.weight);
+      }
+    }
+    const auto add = own.adder(gradient);
+    const index_t pixel =
+        table.taps[0][top].pixel * plan.target.row_step + table.taps[1][left].pixel * plan.target.column_step;
+#pragma unroll
+    for (int c = 0; c < PACK; ++c) add(c, pixel, total.channel[c]);
+  }
+}
+
+// A block owns one region. Where it cannot gather, a thread owns one pack of channels of one bin at a
+// time. Given `maxima`, it only notes those, for by_windows: each window of a large bin would otherwise
+// search all of it.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
 by_regions(const data_t* __restrict__ grads, Images from, const data_t* __restrict__ input, Images source,
            const real* corners, Boxes boxes, Bins bins, Job job, int first_region, int* maxima, real* gradient, Images target) {
@@ -116,6 +155,11 @@ by_regions(const data_t* __restrict__ grads, Images from, const data_t* __restri
   const Region region = read_region(corners, boxes, number, target.batch);
   if (!plan.serves(region)) return;
   const Footprint footprint(region, job.scale, bins, target.height, target.width);
+#if METHOD == ALIGN
+  __shared__ PixelTaps table;
+  if (bins.group == 1 && table.build(footprint, bins))
+    return gather(plan, table, number, region.image, grads, gradient);
+#endif
   const index_t locations = index_t(bins.rows) * bins.columns, lane = threadIdx.x & ((1 << job.lane_bits) - 1);
   const index_t stride = index_t(gridDim.y * THREADS >> job.lane_bits);
 #pragma unroll 1

@@ -4,6 +4,7 @@
 //   LEVELS  room for a pyramid's levels, or 1
 #include "footprints.cuh"
 #include "results.cuh"
+#include "walk.cuh"
 
 constexpr int THREADS = 256;
 constexpr int TILE_SIDE = 16;    // bins, at most
@@ -29,13 +30,6 @@ struct Pyramid {
 struct alignas(2 * sizeof(real)) Tap {
   index_t offset;
   real weight;
-};
-
-// number / divisor by one multiplication, while their product is below 2^31.
-struct Divisor {
-  uint32 reciprocal;
-  INLINE explicit Divisor(int divisor) : reciprocal(0x80000000u / uint32(divisor) + 1) {}
-  INLINE int divide(int number) const { return int(uint64(uint32(number)) * reciprocal >> 31); }
 };
 
 // A sum starts from zero, and a maximum from minus infinity. It passes over NaN.
@@ -73,7 +67,7 @@ roi_forward(const data_t* __restrict__ input, Pyramid pyramid, const real* __res
   const index_t first_channel = index_t(blockIdx.y) * tiling.channels;
   const index_t last_channel = at_most<index_t>(first_channel + tiling.channels, pyramid.channels);
   const int lanes = 1 << tiling.lane_bits;
-  const Divisor by_bins(rows * columns), by_columns(columns);
+  const Reciprocal by_bins(rows * columns), by_columns(columns);
 
   // pool(row, column, pixels) gives one bin of one pack.
   const auto for_each_bin = [&](auto pool) {

@@ -18,8 +18,8 @@ template <class Real> INLINE Real load_as(const void* __restrict__ array, int st
 
 // To a float of any width.
 template <class Real> INLINE void store_one(Real value, void* array, int storage, int64 at) {
-  if (storage == AS_FLOAT32) static_cast<float32*>(array)[at] = float(value);
-  else if (storage == AS_FLOAT16) static_cast<float16*>(array)[at] = narrow<float16>(float(value));
-  else if (storage == AS_BFLOAT16) static_cast<bfloat16*>(array)[at] = narrow<bfloat16>(float(value));
-  else static_cast<float64*>(array)[at] = value;
+  if (storage == AS_FLOAT32) static_cast<float32*>(array)[at] = stored_as<float32>(value);
+  else if (storage == AS_FLOAT16) static_cast<float16*>(array)[at] = stored_as<float16>(value);
+  else if (storage == AS_BFLOAT16) static_cast<bfloat16*>(array)[at] = stored_as<bfloat16>(value);
+  else static_cast<float64*>(array)[at] = stored_as<float64>(value);
 }

@@ -1,12 +1,21 @@
-// Stepping through a 2-D array in the order of its memory, with no division in the loop.
+// Two ways to find rows and columns with no division in a loop.
 #include "numbers.cuh"
 
+// number / divisor by one multiplication, while their product is below 2^31.
+struct Reciprocal {
+  uint32 scaled;
+  INLINE explicit Reciprocal(int divisor) : scaled(0x80000000u / uint32(divisor) + 1) {}
+  INLINE int divide(int number) const { return int(uint64(uint32(number)) * scaled >> 31); }
+};
+
+// Steps through a 2-D array in the order of its memory.
 struct Walk {
   int64 line;
   uint32 place;  // in the line
 
   // From element `start`, by `stride` elements at a time, through lines of `length`.
-  INLINE Walk(int64 start, int stride, uint32 length)
+  template <class Start>
+  INLINE Walk(Start start, int stride, uint32 length)
       : line(start / length), place(uint32(start - line * length)), length(length), lines_on(stride / length),
         places_on(stride % length) {}
 

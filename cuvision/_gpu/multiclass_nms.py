@@ -9,7 +9,7 @@ from cuvision._core.detections import Fields
 from cuvision._core.dtypes import Array
 from cuvision._core.suppression import Selection, Suppression
 from cuvision._gpu.boxes import box_layout, shape_options
-from cuvision._gpu.loader import blocks_for, capped_grid, is_transposed, load_kernel, steps_of
+from cuvision._gpu.loader import MOST_BLOCKS_YZ, blocks_for, is_transposed, load_kernel, steps_of
 from cuvision._gpu.ranking import score_options
 from cuvision._gpu.sources import constant
 
@@ -21,9 +21,7 @@ class Scan(NamedTuple):
     image_step: int
     line_step: int
     place_step: int
-    blocks: int
     capacity: int
-    blocks_per_image: int
     lines: int
     length: int
     pairs_per_line: int
@@ -75,12 +73,10 @@ def _find_candidates(scores: Array, selection: Selection) -> tuple[Array, Array]
         name, capacity, per_block = "all_pairs", count * classes, _SCORES_PER_BLOCK
         if is_transposed(scores):
             view, pair_steps = scores.swapaxes(1, 2), (1, classes)
-    blocks = blocks_for(capacity, per_block)
-    scan = Scan._make(
-        (*steps_of(view), batch * blocks, capacity, blocks, *view.shape[1:], *pair_steps)
-    )
+    scan = Scan._make((*steps_of(view), capacity, *view.shape[1:], *pair_steps))
     lists, lengths = cupy.empty((batch, capacity, 2), options["KEY"]), cupy.zeros(batch, np.int32)
-    load_kernel("find_candidates", name, **options)(
-        capped_grid(scan.blocks), (_THREADS,), view, scan, selection.least_score, lists, lengths
-    )
+    launch = load_kernel("find_candidates", name, **options)
+    for first in range(0, batch, MOST_BLOCKS_YZ):
+        grid = blocks_for(capacity, per_block), min(batch - first, MOST_BLOCKS_YZ)
+        launch(grid, (_THREADS,), view, scan, first, selection.least_score, lists, lengths)
     return lists, lengths

@@ -12,7 +12,7 @@ from cuvision._gpu.sources import constant
 
 _THREADS = constant("roi_forward", "THREADS")
 _TILE_SIDE = constant("roi_forward", "TILE_SIDE")
-_MOST_CHANNELS = 32_768  # for one block: beyond it, the kernel's Divisor would not be exact
+_MOST_CHANNELS = 32_768  # for one block: beyond it, the kernel's Reciprocal would not be exact
 
 
 class Tiling(NamedTuple):

@@ -73,8 +73,8 @@ def multiclass_nms(
 
     Notes
     -----
-    On a GPU the call never syncs with the host, and its launches depend on neither the data nor
-    the batch. Time grows as the candidates visited times the detections kept: for many thousands
+    On a GPU the call never syncs with the host, and takes two launches for up to 65,535
+    images. Time grows as the candidates visited times the detections kept: for many thousands
     of detections in one image, `batched_nms` is faster.
 
     Examples

@@ -11,16 +11,21 @@ WARP_SIZES = (32, 64)
 
 
 class _Settings(ctypes.Structure):
-    _fields_ = tuple((name, ctypes.c_int) for name in ("warp_size", "order", "detects_races"))
+    _fields_ = tuple(
+        (name, ctypes.c_int)
+        for name in ("warp_size", "order", "detects_races", "counts_sectors", "runs_kernels")
+    )
 
 
 # NumPy stands in for sorts and matmuls. Each hides launches, so they are counted apart.
 _TOTALS = ("launches", "syncs", "stream_waits", "uploads", "sorts", "matmuls")
 _GAUGES = ("bytes_in_use", "peak_bytes", "last_device", "last_stream")
+# Only under `counts_sectors`. The bytes are those that differ within each launch.
+_TRAFFIC = ("sectors_read", "sectors_written", "bytes_read", "bytes_written")
 
 
 class _Counters(ctypes.Structure):
-    _fields_ = tuple((name, ctypes.c_int64) for name in _TOTALS + _GAUGES)
+    _fields_ = tuple((name, ctypes.c_int64) for name in _TOTALS + _GAUGES + _TRAFFIC)
 
 
 def _variable(kind, name):
@@ -28,11 +33,13 @@ def _variable(kind, name):
 
 
 @contextlib.contextmanager
-def schedule(warp_size=64, order="shuffled", detects_races=True):
+def schedule(
+    warp_size=64, order="shuffled", detects_races=True, counts_sectors=False, runs_kernels=True
+):
     """Run launches with this warp size, and with threads and blocks in this order."""
     settings = _variable(_Settings, "emulator_settings")
-    before = settings.warp_size, settings.order, settings.detects_races
-    settings.__init__(warp_size, ORDERS.index(order), detects_races)
+    before = [getattr(settings, name) for name, _ in _Settings._fields_]
+    settings.__init__(warp_size, ORDERS.index(order), detects_races, counts_sectors, runs_kernels)
     try:
         yield
     finally:
@@ -51,7 +58,7 @@ def counting():
     before = _Counters.from_buffer_copy(counters)
     counts = SimpleNamespace()
     yield counts
-    for name in _TOTALS:
+    for name in _TOTALS + _TRAFFIC:
         setattr(counts, name, getattr(counters, name) - getattr(before, name))
     counts.peak_bytes = counters.peak_bytes - before.bytes_in_use
     counts.device, counts.stream = counters.last_device, counters.last_stream

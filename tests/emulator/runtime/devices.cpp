@@ -6,7 +6,7 @@
 
 #include "emulator.h"
 
-emulator::Settings emulator_settings = {64, emulator::SHUFFLED, 1};
+emulator::Settings emulator_settings = {64, emulator::SHUFFLED, 1, 0, 1};
 emulator::Counters emulator_counters;
 
 namespace emulator {

@@ -23,12 +23,13 @@ enum Order { FORWARD, REVERSED, SHUFFLED };
 
 // `Settings` and `Counters` are mirrored in control.py.
 struct Settings {
-  int warp_size, order, detects_races;
+  int warp_size, order, detects_races, counts_sectors, runs_kernels;
 };
 
 struct Counters {
   int64_t launches, syncs, stream_waits, uploads, sorts, matmuls;
   int64_t bytes_in_use, peak_bytes, last_device, last_stream;
+  int64_t sectors[2], distinct_bytes[2];  // read, and written
 };
 
 // Every entry point holds this, so the emulated devices do one thing at a time.
@@ -70,7 +71,12 @@ struct Moment {
 extern Moment now;
 
 // sanitizer.cpp
+enum Kind { READ, WRITE, ATOMIC };
 void start_checking(const Launch& launch);
+
+// sectors.cpp
+void forget_sectors(bool of_launch);
+void count_sectors(uintptr_t address, size_t size, Kind kind, const void* place);
 
 }  // namespace emulator
 

@@ -103,6 +103,7 @@ Status hipModuleLaunchKernel(Function* function, unsigned grid_x, unsigned grid_
     return fail(INVALID_VALUE, "%s: the stream belongs to another device", function->kernel->name);
   ++emulator_counters.launches;
   emulator_counters.last_device = current_device, emulator_counters.last_stream = int64_t(stream);
+  if (!emulator_settings.runs_kernels) return SUCCESS;
   const Module& module = *function->module;
   return run({function->kernel, arguments, grid, block, shared_memory_of(module), module.shared_bytes, module.start,
               module.end});

@@ -13,8 +13,6 @@ namespace {
 
 constexpr int SEVERAL = -1;
 
-enum Kind { READ, WRITE, ATOMIC };
-
 struct History {
   Moment last[3];  // by Kind
 };
@@ -56,13 +54,14 @@ void check_global(uintptr_t address, size_t size, Kind kind) {
   recent[oldest++ % std::size(recent)] = *allocation;
 }
 
-inline void check(const void* pointer, size_t size, Kind kind) {
+inline void check(const void* pointer, size_t size, Kind kind, const void* place = nullptr) {
   const uintptr_t address = uintptr_t(pointer);
   const size_t offset = address - uintptr_t(launch.shared);
   if (offset < launch.shared_bytes && offset + size <= launch.shared_bytes) {
     if (emulator_settings.detects_races) check_race(offset, size, kind);
     return;
   }
+  if (emulator_settings.counts_sectors && allocation_at(address)) count_sectors(address, size, kind, place);
   for (const Allocation& known : recent)
     if (address >= known.start && address + size <= known.start + known.size) return;
   if (is_on_fiber_stack(address) || (address >= launch.image_start && address < launch.image_end)) return;
@@ -78,13 +77,16 @@ struct SourceLocation {
 
 void start_checking(const Launch& request) {
   launch = request;
+  forget_sectors(true);
   shared_history.assign(launch.shared_bytes, History{});
   std::fill(std::begin(recent), std::end(recent), Allocation{});
 }
 
 extern "C" {
 
-void emulator_check_atomic(const void* address, unsigned long size) { check(address, size, ATOMIC); }
+void emulator_check_atomic(const void* address, unsigned long size) {
+  check(address, size, ATOMIC, __builtin_return_address(0));
+}
 
 void __tsan_init() {}
 void __tsan_read_range(void* address, size_t size) { check(address, size, READ); }

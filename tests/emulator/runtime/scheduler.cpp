@@ -159,6 +159,7 @@ Status run(const Launch& request) {
   _mm_setcsr(float_mode | FLUSH_DENORMALS);  // as CuPy has the real compilers do
   for (uint32_t block : visiting_order(volume(gridDim), random)) {
     blockIdx = unflatten(block, gridDim);
+    forget_sectors(false);
     run_block(thread_order);
     if (has_faulted) break;
   }
