@@ -88,6 +88,11 @@ def _warm_up(options: argparse.Namespace) -> int:
     if not steps:
         raise _Failure("none of those ops takes uint8")
     warm_up(steps)
+    if "cpu" in backends:
+        from cuvision._cpu.cache import unsaved  # which loads numba
+
+        if unsaved:
+            raise _Failure(f"{len(unsaved)} kernels could not be written to {report.cache['cpu']}")
     for backend in backends:
         print(f"The {backend}'s kernels are in {report.cache[backend]}")
     return 0

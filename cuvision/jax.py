@@ -5,7 +5,7 @@ traced, and all else must be known when the call is. `autocast` does not apply, 
 default integer, and records are pytrees. Differentiating through boxes raises.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 try:
@@ -17,7 +17,8 @@ except ImportError as error:
 import cuvision
 from cuvision._core.detections import Detections, field_shapes
 from cuvision._core.dtypes import INDEX
-from cuvision._jax.mapping import into_broadcast
+from cuvision._core.regions import is_list_per_image
+from cuvision._jax.mapping import Fold, into_batch, into_batch_and_size, into_broadcast
 from cuvision._jax.program import Arrays, Op, Results
 from cuvision._jax.tracing import trace
 
@@ -47,44 +48,63 @@ for _record in (
     jax.tree_util.register_dataclass(_record)
 
 
-def _region_op(name: str, images: str = "input") -> Op:
-    forward, backward = getattr(cuvision, name), getattr(cuvision, f"{name}_backward")
-    return Op(forward, {images: 4, "boxes": 3}, backward, (images,))
+def _into_batch_if(can_fold: Callable[[Arrays], bool]) -> Callable[[Arrays], Fold | None]:
+    return lambda arrays: into_batch if can_fold(arrays) else None
 
 
-def _detections(boxes: jax.ShapeDtypeStruct, arguments: Arrays) -> Results:
-    dtypes = [jax.numpy.asarray(arguments[name]).dtype for name in ("boxes", "scores")]
-    fields = zip(field_shapes(*boxes.shape), [*dtypes, INDEX, INDEX, INDEX], strict=True)
-    return [jax.ShapeDtypeStruct(*field) for field in fields]
+def _region_op(op: str, images: str = "input", width: int = 4) -> Op:
+    def lists_arrays(name: str, value: Any) -> bool:
+        return is_list_per_image(value, width) if name == "boxes" else name == "features"
+
+    forward, backward = getattr(cuvision, op), getattr(cuvision, f"{op}_backward")
+    fold_for = _into_batch_if(lambda arrays: getattr(arrays["boxes"], "ndim", 0) == 3)
+    return Op(forward, (images, "boxes"), backward, (images,), fold_for, lists_arrays)
+
+
+def _detections(boxes: jax.ShapeDtypeStruct, arrays: Arrays) -> Results:
+    dtypes = arrays["boxes"].dtype, arrays["scores"].dtype, INDEX, INDEX, INDEX
+    return list(map(jax.ShapeDtypeStruct, field_shapes(*boxes.shape), dtypes))
 
 
 _ROI_ALIGN = _region_op("roi_align")
-_ROI_ALIGN_ROTATED = _region_op("roi_align_rotated")
+_ROI_ALIGN_ROTATED = _region_op("roi_align_rotated", width=5)
 _MULTISCALE_ROI_ALIGN = _region_op("multiscale_roi_align", "features")
 _ROI_POOL = _region_op("roi_pool")
 _PS_ROI_ALIGN = _region_op("ps_roi_align")
 _PS_ROI_POOL = _region_op("ps_roi_pool")
 _GRID_SAMPLE = Op(
     cuvision.grid_sample,
-    {"input": 4, "grid": 4, "fill": 0},
+    ("input", "grid", "fill"),
     cuvision.grid_sample_backward,
     ("input", "grid"),
+    _into_batch_if(lambda arrays: len(arrays["grid"]) == len(arrays["input"])),
 )
-_AFFINE_GRID = Op(cuvision.affine_grid, {"theta": 3}, cuvision.affine_grid_backward, ("theta",))
+_AFFINE_GRID = Op(
+    cuvision.affine_grid,
+    ("theta",),
+    cuvision.affine_grid_backward,
+    ("theta",),
+    lambda _: into_batch_and_size,
+)
+_ATTENDED = "value", "sampling_locations", "attention_weights"
 _MS_DEFORM_ATTN = Op(
-    cuvision.ms_deform_attn,
-    {"value": 4, "sampling_locations": 6, "attention_weights": 5},
-    cuvision.ms_deform_attn_backward,
-    ("value", "sampling_locations", "attention_weights"),
+    cuvision.ms_deform_attn, _ATTENDED, cuvision.ms_deform_attn_backward, _ATTENDED
 )
+_DEFORMED = "input", "offset", "weight", "bias", "mask"
 _DEFORM_CONV2D = Op(
     cuvision.deform_conv2d,
-    {"input": 4, "offset": 4, "weight": 4, "bias": 1, "mask": 4},
+    _DEFORMED,
     cuvision.deform_conv2d_backward,
-    ("input", "offset", "weight", "bias", "mask"),
+    _DEFORMED,
+    _into_batch_if(lambda arrays: arrays["input"].ndim == 4),
 )
-_BOX_IOU = Op(cuvision.box_iou, {"boxes1": 2, "boxes2": 2}, fold=into_broadcast)
-_MULTICLASS_NMS = Op(cuvision.multiclass_nms, {"boxes": 3, "scores": 3}, results=_detections)
+_BOX_IOU = Op(
+    cuvision.box_iou,
+    ("boxes1", "boxes2"),
+    # An empty list, which stands for no boxes, has too few axes to broadcast.
+    fold_for=lambda arrays: into_broadcast if min(x.ndim for x in arrays.values()) > 1 else None,
+)
+_MULTICLASS_NMS = Op(cuvision.multiclass_nms, ("boxes", "scores"), results=_detections)
 
 
 def roi_align(

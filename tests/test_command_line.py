@@ -1,5 +1,6 @@
 """`python -m cuvision`, and `info`."""
 
+import os
 import re
 import sys
 from types import SimpleNamespace
@@ -132,6 +133,20 @@ def test_warmup_fails_where_nothing_can_be_kept(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("CUVISION_CACHE_DIR", str(tmp_path / "file" / "cache"))
     assert main(["warmup"]) == 1
     assert "set CUVISION_CACHE_DIR" in capsys.readouterr().err
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs rlimits")
+def test_warmup_fails_on_a_full_disk(tmp_path):
+    code = """
+        import resource, sys
+        from cuvision.__main__ import main
+        sys.modules["cupy"], sys.stderr, sys.dont_write_bytecode = None, sys.stdout, True
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+        print(main(["warmup", "box_area"]))
+    """
+    printed = run_python(code, CUVISION_CACHE_DIR=str(tmp_path))
+    assert printed.endswith(f"1 kernels could not be written to {tmp_path}\n1")
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("arguments", [[], ["check", "nsm"], ["warmup", "--dtype", "int8"]])

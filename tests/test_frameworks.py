@@ -109,6 +109,14 @@ def test_out_is_written_in_place_unless_it_is_immutable(convert):
             cuvision.box_iou(boxes, boxes, out=out)
 
 
+def test_an_ort_value_around_read_only_memory_is_no_out():
+    import onnxruntime
+
+    out = onnxruntime.OrtValue.ortvalue_from_numpy(np.frombuffer(bytes(4), "f4").reshape(1, 1))
+    with pytest.raises(ValueError, match=r"^box_iou: out must be writable"):
+        cuvision.box_iou([[0, 0, 1, 1]], [[0, 0, 1, 1]], out=out)
+
+
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_torchs_strides_and_offsets_are_kept(dtype):
     array = noise(4, 6, 8, dtype=dtype)

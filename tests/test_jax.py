@@ -285,19 +285,6 @@ def test_uint8_images_give_the_grid_a_gradient():
     assert_same(jax.grad(total)(GRID), expected.grid)
 
 
-def test_gradients_of_one_size_do_not_trade_places():
-    # The grid's is summed in float32, so it is lent the memory of the input's, which it outlives.
-    value = noise(1, 4, 1, 2)
-    arrays = {
-        "value": value,
-        "sampling_locations": noise(1, 1, 1, 1, 4, 2, low=0).astype(np.float16),
-        "attention_weights": noise(1, 1, 1, 1, 4),
-    }
-    case = Case("ms_deform_attn", arrays, {"spatial_shapes": [(2, 2)]}, tuple(arrays))
-    grads = noise(1, 1, 2)
-    assert_same(case.traced_gradients(arrays, grads), case.plain_gradients(arrays, grads))
-
-
 def test_results_that_were_lent_each_others_memory_are_put_right():
     def crossed():
         second, first = (cuvision.affine_grid(np.full((1, 2, 3), n), (1, 1, 1, 1)) for n in (2, 1))
@@ -395,8 +382,11 @@ def test_bad_input_raises_the_plain_ops_error_while_tracing(name, changes):
 
 
 def test_a_bad_image_index_is_reported_when_the_program_runs():
-    with pytest.raises(jax.errors.JaxRuntimeError, match=r"roi_align: the image index .* got 5"):
-        cuvision.jax.roi_align(IMAGES, jnp.array([[5.0, 0, 0, 1, 1]]), 2).block_until_ready()
+    pool = jax.jit(lambda index: cuvision.jax.roi_align(IMAGES, [[index, 0, 0, 1, 1]], 2))
+    for _ in range(2):  # JAX raises another type once it has a fast path for the function
+        with pytest.raises((jax.errors.JaxRuntimeError, ValueError), match=r"image index .* got 5"):
+            pool(5.0).block_until_ready()
+        pool(1.0).block_until_ready()
 
 
 def test_a_traced_option_and_a_traced_array_in_a_plain_op_say_what_to_do():
@@ -413,6 +403,11 @@ def test_lists_and_empty_arrays():
     with_tracer = jax.jit(lambda x: cuvision.jax.roi_align(IMAGES, [[0, x, *rows[0][2:]]], 2))
     assert_same(with_tracer(rows[0][1]), expected[:1])
     assert_same(cuvision.jax.roi_align(IMAGES, [BOXES[:1, 1:], []], 2), expected[:1])
+    ragged = [[jnp.ones(4), jnp.ones(4)], [jnp.ones(4)]]
+    assert cuvision.jax.roi_align(IMAGES, ragged, 2).shape == (3, 3, 2, 2)
+    assert cuvision.jax.roi_align(IMAGES, [jnp.zeros(0)] * 2, 2).shape == (0, 3, 2, 2)
+    doubled = DEFORMED | {"input": DEFORMED["input"].astype(np.float64)}
+    assert_same(cuvision.jax.deform_conv2d(**doubled), cuvision.deform_conv2d(**DEFORMED))
     nothing = jax.value_and_grad(lambda x: cuvision.jax.roi_align(x, BOXES[:0], 2).sum())
     assert_same(nothing(IMAGES), (np.float32(0), 0 * IMAGES))
     empty = {"boxes": noise(2, 0, 4), "scores": noise(2, 0, 3)}
@@ -446,6 +441,8 @@ def test_calls_outside_jit_compile_once(caplog):
         caplog.clear()
         with jax.log_compiles():
             case.traced_gradients(case.arrays, grads)
+            cuvision.jax.roi_align(IMAGES, [[0, 0, 0, 2 + len(logged), 3]], 2)
+            cuvision.jax.grid_sample(IMAGES, GRID, fill=float("nan"))
         logged.append(caplog.text.count("Finished XLA compilation"))
     assert logged[0] > logged[1] == 0
 

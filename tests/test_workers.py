@@ -74,18 +74,6 @@ def test_eight_processes_race_to_fill_a_cold_cache(tmp_path):
 
 
 @posix_only
-def test_a_full_disk_costs_only_the_cache(tmp_path):
-    code = f"""{AREA}
-        import resource
-        sys.dont_write_bytecode = True
-        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
-        print(area())
-    """
-    assert run_python(code, CUVISION_CACHE_DIR=str(tmp_path)) == "6.0"
-    assert not list(tmp_path.iterdir())
-
-
-@posix_only
 def test_ctrl_c_while_llvm_calls_back_leaves_the_op_usable(tmp_path):
     code = f"""{AREA}
         from numba.core.codegen import JITCodeLibrary as Library

@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 from cuvision._core.arrays import device_of
 from cuvision._core.dtypes import Array
-from cuvision._core.interchange import from_dlpack
+from cuvision._core.interchange import view_array
 
 # Those of `Detections`, as a backend fills them.
 Fields: TypeAlias = tuple[Array, Array, Array, Array, Array]
@@ -51,9 +51,11 @@ class Detections:
         On a GPU this syncs with the host once, to read `counts`.
         """
         if len(self.labels.shape) != 2:
-            raise ValueError("Detections.unpad: this is one image's record, which has no padding")
+            is_one = len(self.labels.shape) == 1
+            problem = "is one image's record, which has no padding" if is_one else "has more axes"
+            raise ValueError(f"Detections.unpad: labels must be [B, D], but this {problem}")
         padded = (self.boxes, self.scores, self.labels, self.indices)
-        counts = from_dlpack(self.counts)
+        counts = view_array("Detections.unpad", "counts", self.counts)
         with device_of(counts):  # CuPy copies on the current device's stream
             lengths = counts.tolist()
         records = []

@@ -134,7 +134,8 @@ def view_array(op: str, name: str, value: Any) -> Array:
         value = _ready_torch(op, name, value)
     elif _is_instance(value, "jax.core", "Tracer"):
         raise TypeError(
-            f"{op}: {name} is being traced by JAX; under jit, vmap or grad, use cuvision.jax"
+            f"{op}: {name} is being traced by JAX; call this outside jit, vmap and grad, "
+            "or use one of the functions in cuvision.jax"
         )
     elif _is_instance(value, "jax", "Array") and value.is_deleted():
         raise ValueError(f"{op}: {name} has been deleted, or donated to a jitted function")
@@ -182,9 +183,8 @@ def _view_dlpack(op: str, name: str, producer: Any) -> Array:
         device_type, device_id = producer.__dlpack_device__()
         if device_type in HOST_DEVICES:
             view = dlpack.import_host(op, producer)
-            # Its export does not keep alive an array that it wraps, and cannot say it is writable.
             is_ort = _is_instance(producer, "onnxruntime", "OrtValue")
-            return dlpack.held_by(producer, view) if is_ort else view
+            return _held_by_ort_value(producer, view) if is_ort else view
         if device_type in _GPU_DEVICES:
             cupy = import_cupy(op, name)
             with cupy.cuda.Device(device_id):
@@ -195,6 +195,14 @@ def _view_dlpack(op: str, name: str, producer: Any) -> Array:
         ) from error
     kind = _OTHER_DEVICES.get(device_type, "another kind")
     raise _device_error(op, name, f"{kind} (DLPack device type {int(device_type)})")
+
+
+def _held_by_ort_value(value: Any, view: Array) -> Array:
+    """Its export does not keep alive an array that it wraps, or say whether it is writable."""
+    wrapped = getattr(value, "_numpy_obj", None)
+    alias = dlpack.held_by(value, view)
+    alias.flags.writeable = wrapped is None or wrapped.flags.writeable
+    return alias
 
 
 def _view_cuda_interface(op: str, name: str, producer: Any) -> Array:

@@ -86,7 +86,7 @@ def take_regions(
 ) -> tuple[list[Level], Regions, list[Array]]:
     """The levels with their images as [N, C, H, W], their regions, and the `others`' arrays."""
     width = 5 if bins.method == ROTATED else 4
-    per_image = _is_list_per_image(boxes, width)
+    per_image = is_list_per_image(boxes, width)
     named = {}
     for name, level in inputs.items():
         named[name] = level.images
@@ -141,7 +141,7 @@ def count_regions(regions: Regions) -> int:
     return math.prod(regions.shape[:-1])
 
 
-def _is_list_per_image(boxes: Any, width: int) -> bool:
+def is_list_per_image(boxes: Any, width: int) -> bool:
     """Whether `boxes` lists images, and not the rows of a [K, 5] array."""
     if not isinstance(boxes, (list, tuple)) or not boxes:
         return False

@@ -24,6 +24,8 @@ from numba.core.caching import NullCache
 _PACKAGE = Path(__file__).parents[1]
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
+unsaved: list[str] = []  # the kernels of this process that no folder would take
+
 
 def cache_folders() -> Iterator[Path]:
     """Where compiled kernels are looked for, and stored in the first that is writable."""
@@ -87,3 +89,4 @@ class KernelCache(NullCache):  # type: ignore[misc]
             finally:
                 with contextlib.suppress(OSError):
                     draft.unlink()
+        unsaved.append(name)

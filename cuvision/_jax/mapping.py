@@ -49,8 +49,6 @@ def into_batch(call: Call) -> Call | None:
     """For an op whose results, and whose arrays that are not `SHARED`, start with the batch."""
     depth, arrays, options, results = call
     mapped = results[0].shape[:depth]
-    if "grid" in arrays and arrays["grid"].shape[depth] != arrays["input"].shape[depth]:
-        return None  # each grid serves several images
 
     def join(array: Array) -> Array | None:
         view = broadcast_to(array, mapped + array.shape[depth:]) if array.size else None
@@ -67,9 +65,15 @@ def into_batch(call: Call) -> Call | None:
     views = jax.tree.leaves((arrays, results), is_leaf=lambda view: view is None)
     if any(view is None for view in views):
         return None
-    if "size" in options:  # `affine_grid`'s, which repeats the batch
-        options = options | {"size": (len(results[0]), *options["size"][1:])}
     return Call(0, arrays, options, results)
+
+
+def into_batch_and_size(call: Call) -> Call | None:
+    """For `affine_grid`, whose `size` repeats the batch."""
+    if folded := into_batch(call):
+        size = len(folded.results[0]), *call.options["size"][1:]
+        return folded._replace(options=call.options | {"size": size})
+    return None
 
 
 def into_broadcast(call: Call) -> Call:

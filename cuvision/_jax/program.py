@@ -3,7 +3,7 @@
 import functools
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -27,12 +27,14 @@ _WANTS_DETERMINISM = re.compile(
 @dataclass(frozen=True, eq=False)
 class Op:
     forward: Callable[..., Any]
-    # Its array arguments, each with the least rank at which `fold` can serve it.
-    arrays: Mapping[str, int]
+    arrays: tuple[str, ...]  # the names of its array arguments
     backward: Callable[..., Any] | None = None
     differentiable: tuple[str, ...] = ()  # in the order of the backward's record
-    fold: Fold = into_batch
-    # All the results, from the first and the arguments.
+    # How the axes of `vmap` can be folded away, for these arrays.
+    fold_for: Callable[[Arrays], Fold | None] = lambda _: into_batch
+    # Whether a list that is given for an argument is several arrays, and not the rows of one.
+    lists_arrays: Callable[[str, Any], bool] = lambda *_: False
+    # All the results, from the first and the arrays.
     results: Callable[[jax.ShapeDtypeStruct, Arrays], Results] = lambda first, _: [first]
 
 

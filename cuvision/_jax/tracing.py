@@ -6,12 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cuvision._core.arrays import take_named_arrays
+from cuvision._core.arrays import converted, take_named_arrays
 from cuvision._core.dtypes import DType
 from cuvision._core.interchange import is_array, to_framework
 from cuvision._core.lending import lending
 from cuvision._jax.callback import NO_AUTOCAST, Callback
-from cuvision._jax.mapping import SHARED
 from cuvision._jax.program import Arrays, Op, Plan, run
 
 
@@ -22,34 +21,35 @@ class _Described(Exception):
 def trace(op: Op, arguments: dict[str, Any]) -> list[jax.Array]:
     name = op.forward.__name__
     arrays = {
-        key: _take_array(name, key, arguments[key])
+        key: _take(op, key, arguments[key])
         for key in op.arrays
-        if any(map(is_array, jax.tree.leaves(arguments[key], _is_opaque)))
+        if is_array(arguments[key]) or isinstance(arguments[key], list | tuple | float)
     }
-    # What is no array is the op's own to take or refuse. That includes lists of numbers.
+    # What is no array is the op's own to take or refuse.
     options = {key: value for key, value in arguments.items() if key not in arrays}
     frozen = tuple((key, _frozen(name, key, value)) for key, value in options.items())
     results = tuple(
         jax.ShapeDtypeStruct(result.shape, jax.dtypes.canonicalize_dtype(result.dtype))
-        for result in op.results(_describe(op, arrays, options), options | arrays)
+        for result in op.results(_describe(op, arrays, options), arrays)
     )
-    fold = op.fold if _can_fold(op, options | arrays) else None
+    fold = op.fold_for(arrays)
     return list(run(Plan(op, Callback(op.forward, frozen, results[0].ndim, fold), results), arrays))
 
 
-def _is_opaque(value: Any) -> bool:
-    return not isinstance(value, list | tuple)
-
-
-def _take_array(op: str, name: str, value: Any) -> Any:
-    if isinstance(value, jax.Array):
-        return value
-    if not isinstance(value, list | tuple):
-        (array,) = take_named_arrays(op, {name: value})
-        return array if type(array) is np.ndarray else to_framework(array, like=jnp.zeros(0))
-    if name in ("features", "boxes") and any(getattr(entry, "ndim", 0) > 1 for entry in value):
+def _take(op: Op, name: str, value: Any) -> Any:
+    if isinstance(value, list | tuple) and op.lists_arrays(name, value):
         return [_take_array(op, f"{name}[{at}]", entry) for at, entry in enumerate(value)]
-    return jnp.asarray(value)
+    return _take_array(op, name, value)
+
+
+def _take_array(op: Op, name: str, value: Any) -> Any:
+    """A JAX array, or a NumPy array of a type that JAX has."""
+    if isinstance(value, float) or any(isinstance(x, jax.Array) for x in jax.tree.leaves(value)):
+        return value if isinstance(value, jax.Array) else jnp.asarray(value)
+    (array,) = take_named_arrays(op.forward.__name__, {name: value})
+    if type(array) is not np.ndarray:
+        return to_framework(array, like=jnp.zeros(0))
+    return converted(array, jax.dtypes.canonicalize_dtype(array.dtype))
 
 
 def _frozen(op: str, name: str, value: Any) -> Any:
@@ -81,13 +81,3 @@ def _describe(op: Op, arrays: Arrays, options: dict[str, Any]) -> jax.ShapeDtype
     except _Described as described:
         return jax.ShapeDtypeStruct(*described.args)
     return jax.ShapeDtypeStruct(first.shape, first.dtype)
-
-
-def _can_fold(op: Op, arguments: dict[str, Any]) -> bool:
-    """Whether each array but the `SHARED` ones is a whole batch."""
-    for name in op.arrays.keys() - SHARED:
-        given = arguments[name]
-        for array in given if name == "features" else [given]:
-            if array is not None and getattr(array, "ndim", -1) < op.arrays[name]:
-                return False
-    return True
