@@ -32,14 +32,18 @@ class CompileError(Exception):
     pass
 
 
-@functools.cache
-def _nvrtc():
+def nvidia_file(pattern):
     package = importlib.util.find_spec("nvidia")
     for folder in package.submodule_search_locations if package else ():
-        for path in Path(folder).glob("cu13/lib/libnvrtc.so.13"):
-            ctypes.CDLL(str(next(path.parent.glob("libnvrtc-builtins.so.*"))))
-            return ctypes.CDLL(str(path))
-    raise NotInstalled("NVRTC is not installed: it comes with the dev extra, on Linux")
+        for path in Path(folder, "cu13").glob(pattern):
+            return str(path)
+    raise NotInstalled(f"{pattern} is not installed: it comes with the dev extra, on Linux")
+
+
+@functools.cache
+def _nvrtc():
+    ctypes.CDLL(nvidia_file("lib/libnvrtc-builtins.so.*"))
+    return ctypes.CDLL(nvidia_file("lib/libnvrtc.so.13"))
 
 
 @functools.cache

@@ -27,6 +27,7 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--all-variants", action="store_true", help="compile every kernel variant")
+    parser.addoption("--seeds", type=int, default=0, help="of each property test, on every dtype")
     parser.addoption("--download", action="store_true", help="run the tests that use the network")
 
 

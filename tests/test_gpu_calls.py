@@ -421,7 +421,9 @@ struct Pair {
   real wide[N], last;
 };
 extern "C" __global__ void __launch_bounds__(32) k(const real* data, real a, int b, Pair pair) {}"""
-    pointer, real, integer, record = Declarations(source, {"DATA": "float64"}).converters("k")
+    converters, pointers = Declarations(source, {"DATA": "float64"}).parameters("k")
+    pointer, real, integer, record = converters
+    assert pointers == [0]
     assert (repr(real(1)), repr(integer(True))) == ("np.float64(1.0)", "np.int32(1)")
     packed = record(namedtuple("Pair", "small wide last")(1, (2, 3), 4))
     assert packed.tobytes()[8:] == np.float64([2, 3, 4]).tobytes()

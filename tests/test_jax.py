@@ -280,7 +280,7 @@ def test_the_gradient_of_a_result_in_another_layout_and_dtype(layout, other):
 
 def test_uint8_images_give_the_grid_a_gradient():
     images = frames(2, 3, 5, 7)
-    total = lambda grid: cuvision.jax.grid_sample(images, grid, dtype="float32").sum()  # noqa: E731
+    total = lambda grid: cuvision.jax.grid_sample(images, grid, dtype="float32").sum()
     expected = cuvision.grid_sample_backward(np.ones((2, 3, 4, 4)), images, GRID, wrt="grid")
     assert_same(jax.grad(total)(GRID), expected.grid)
 

@@ -36,6 +36,12 @@ from tests.test_warp import TILT
 from tests.variants import VARIANTS, covering_set, label
 
 
+@pytest.fixture(autouse=True)
+def forget_plans(cupy, monkeypatch):
+    """Tests here change the limits that plans are made under."""
+    monkeypatch.setattr("cuvision._gpu.plans._plans", {})
+
+
 def schedules():
     if not control.IS_ACTIVE:
         return [contextlib.nullcontext()]
@@ -443,6 +449,7 @@ def test_more_blocks_than_one_launch_takes(gpu, monkeypatch):
     for name in (
         *(f"{module}.MOST_BLOCKS_X" for module in ("loader", "box_iou", "transform_boxes")),
         *(f"{module}.MOST_BLOCKS_YZ" for module in ("box_iou", "grids", "affine_grid")),
+        "multiclass_nms.MOST_BLOCKS_YZ",
     ):
         monkeypatch.setattr(f"cuvision._gpu.{name}", 2)
     boxes = scene(900).reshape(3, 300, 4)

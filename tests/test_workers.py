@@ -29,6 +29,7 @@ posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork, signals 
 # `area` has the kernel that compiles soonest, and `overlaps` is large enough for the pool.
 AREA = """
         import os, signal, sys, threading, time, numpy as np, cuvision
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
         def area():
             return cuvision.box_area(np.float32([[0, 0, 2, 3]])).item()
         def overlaps():
@@ -95,8 +96,7 @@ def test_ctrl_c_while_llvm_calls_back_leaves_the_op_usable(tmp_path):
 
 @posix_only
 def test_ctrl_c_ends_calls_that_would_take_hours():
-    code = """
-        import signal, threading, numpy as np, cuvision
+    code = f"""{AREA}
         from tests.support import noise
         def heap(count):
             return noise(count, 4) * 15 + np.float32([0, 0, 100, 100]), noise(count, low=0.5)
@@ -166,7 +166,8 @@ def test_ten_thousand_calls_leak_no_memory_and_no_threads():
         lambda: cuvision.roi_align(DLPackOnly(images), [boxes, boxes], 2),
         lambda: cuvision.grid_sample(images, grid, out=DLPackOnly(out)),
         refuse,
-    ] * 5 + [lambda: cuvision.box_iou(many, many)]
+        lambda: cuvision.box_iou(many, many),
+    ]
 
     def in_use_after(rounds):
         for _ in range(rounds):
@@ -176,13 +177,13 @@ def test_ten_thousand_calls_leak_no_memory_and_no_threads():
         threads = [thread for thread in threading.enumerate() if "cuvision" in thread.name]
         return tracemalloc.get_traced_memory()[0], len(threads), sys.getrefcount(images)
 
-    in_use_after(1)
+    in_use_after(1100)  # Python 3.10 gives a function a cache of its own after 1,024 calls
     tracemalloc.start()
     try:
-        before, after = in_use_after(30), in_use_after(500)
+        before, after = in_use_after(30), in_use_after(2000)
     finally:
         tracemalloc.stop()
-    assert after[0] - before[0] < 8 * 500  # a pointer for each round
+    assert after[0] - before[0] < 2 * 2000  # a leaked object would be eight times that
     assert after[1] <= max(before[1], cuvision.get_num_threads() - 1)
     assert after[2] == before[2]
 

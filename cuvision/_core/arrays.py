@@ -29,29 +29,33 @@ def take_named_arrays(op: str, arguments: dict[str, Any], kinds: str = "fiu") ->
     They are views, unless they came as lists, which follow the other arguments' device, or in
     a byte order or an alignment that kernels cannot read. `kinds` are the dtype kinds allowed.
     """
-    arrays = []
-    on_gpu = False
+    arrays, gpu_array = [], getattr(sys.modules.get("cupy"), "ndarray", None)
+    places: set[int | None] = set()  # a GPU's number, None for the host, or -1 if yet to be settled
     for name, value in arguments.items():
-        if type(value) is np.ndarray:
+        if type(value) is np.ndarray or type(value) is gpu_array:
             array = value
         elif isinstance(value, list | tuple):
             array = _from_list(op, name, value)
         else:
             array = view_array(op, name, value)
-        dtype = array.dtype
+        dtype, size = array.dtype, array.size
         if dtype.kind not in kinds and not is_bfloat16(dtype):
             raise TypeError(f"{op}: {name} must hold integers or floats, got {dtype}")
-        if not 0 < array.size < AXIS_LIMIT and max(array.shape) >= AXIS_LIMIT:
+        if not 0 < size < AXIS_LIMIT and max(array.shape) >= AXIS_LIMIT:
             raise ValueError(
                 f"{op}: each axis of {name} must be shorter than 2**31, got {array.shape}"
             )
-        if type(array) is not np.ndarray:
-            on_gpu = True
-            array = _aligned_on_gpu(array)
-        elif not (dtype.isnative and array.flags.aligned):
-            array = array.astype(dtype.newbyteorder("="))
+        if type(array) is np.ndarray:
+            places.add(None)
+            if not (dtype.isnative and array.flags.aligned):
+                array = array.astype(dtype.newbyteorder("="))
+        else:
+            memory = array.data
+            places.add(memory.device_id if size else -1)
+            if math.gcd(memory.ptr, *array.strides) % dtype.itemsize:
+                array = _aligned_on_gpu(array)
         arrays.append(array)
-    return _on_one_gpu(op, arguments, arrays) if on_gpu else arrays
+    return arrays if len(places) == 1 and -1 not in places else _on_one_gpu(op, arguments, arrays)
 
 
 def take_parameter(op: str, name: str, value: Any, data_name: str, data: Array) -> Array:
@@ -73,9 +77,7 @@ def _from_list(op: str, name: str, values: Any) -> Array:
 
 
 def _aligned_on_gpu(array: Array) -> Array:
-    """`array`, or a copy made byte by byte: a misaligned load faults even in CuPy's own copy."""
-    if math.gcd(array.data.ptr, *array.strides) % array.itemsize == 0:
-        return array
+    """A copy made byte by byte: a misaligned load faults even in CuPy's own copy."""
     cupy = sys.modules["cupy"]
     with array.device:
         shape, strides = (*array.shape, array.itemsize), (*array.strides, 1)
@@ -100,8 +102,6 @@ def _on_one_gpu(op: str, arguments: dict[str, Any], arrays: list[Array]) -> list
             f"{op}: all arrays must be on one device, got {places}; "
             "move them with cupy.asarray or cupy.asnumpy"
         )
-    if len(given) == len(arrays) and all(size for _, _, size in given):
-        return arrays
     cupy = sys.modules["cupy"]
     with cupy.cuda.Device(devices.pop() if devices else given[0][1]):
         return [
@@ -123,7 +123,7 @@ def new_array(beside: Array, shape: tuple[int, ...], dtype: DType) -> Array:
     if type(beside) is np.ndarray:
         return aligned_empty(shape, dtype)
     with beside.device:
-        return sys.modules["cupy"].empty(shape, dtype)
+        return sys.modules["cupy"].ndarray(shape, dtype)
 
 
 def new_result(beside: Array, shape: tuple[int, ...], dtype: DType) -> Array:

@@ -141,6 +141,8 @@ def view_array(op: str, name: str, value: Any) -> Array:
         raise ValueError(f"{op}: {name} has been deleted, or donated to a jitted function")
     elif _is_tensorflows(value):
         value = _ready_tensorflow(op, name, value)
+    elif _is_instance(value, "onnxruntime", "OrtValue"):
+        return _view_ort_value(op, name, value)
     # DLPack comes first: the other protocol cannot describe bfloat16.
     if hasattr(value, "__dlpack__"):
         return _view_dlpack(op, name, value)
@@ -182,9 +184,7 @@ def _view_dlpack(op: str, name: str, producer: Any) -> Array:
     try:
         device_type, device_id = producer.__dlpack_device__()
         if device_type in HOST_DEVICES:
-            view = dlpack.import_host(op, producer)
-            is_ort = _is_instance(producer, "onnxruntime", "OrtValue")
-            return _held_by_ort_value(producer, view) if is_ort else view
+            return dlpack.import_host(op, producer)
         if device_type in _GPU_DEVICES:
             cupy = import_cupy(op, name)
             with cupy.cuda.Device(device_id):
@@ -197,12 +197,15 @@ def _view_dlpack(op: str, name: str, producer: Any) -> Array:
     raise _device_error(op, name, f"{kind} (DLPack device type {int(device_type)})")
 
 
-def _held_by_ort_value(value: Any, view: Array) -> Array:
-    """Its export does not keep alive an array that it wraps, or say whether it is writable."""
-    wrapped = getattr(value, "_numpy_obj", None)
-    alias = dlpack.held_by(value, view)
-    alias.flags.writeable = wrapped is None or wrapped.flags.writeable
-    return alias
+def _view_ort_value(op: str, name: str, value: Any) -> Array:
+    # In ONNX Runtime 1.23, only the object that it wraps has the protocol.
+    view = _view_dlpack(op, name, value if hasattr(value, "__dlpack__") else value._ortvalue)
+    if type(view) is not np.ndarray:
+        return view
+    # The export neither keeps alive an array that the value wraps, nor says if it is writable.
+    source, view = getattr(value, "_numpy_obj", None), dlpack.held_by(value, view)
+    view.flags.writeable = source is None or source.flags.writeable
+    return view
 
 
 def _view_cuda_interface(op: str, name: str, producer: Any) -> Array:

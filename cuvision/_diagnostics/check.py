@@ -53,11 +53,11 @@ def _error(sample: Sample, backend: str) -> float:
         lambda array: array.astype(FLOAT64) if is_float(array.dtype) else array
     )
     results = on_backend(sample, backend).run()
-    pairs = zip(_arrays_in(results), _arrays_in(exact.run()), strict=True)
+    pairs = zip(arrays_in(results), arrays_in(exact.run()), strict=True)
     return max(_difference(*pair) for pair in pairs)
 
 
-def _arrays_in(result: Any) -> Iterator[Array]:
+def arrays_in(result: Any) -> Iterator[Array]:
     if dataclasses.is_dataclass(result):
         result = list(vars(result).values())
     for array in result if isinstance(result, list | tuple) else [result]:

@@ -7,7 +7,7 @@ from cuvision._core.tones import Tones
 from cuvision._gpu.grids import describe_grid, describe_locations, launches
 from cuvision._gpu.images import describe_result, lanes_for, plan_access
 from cuvision._gpu.loader import blocks_for, load_kernel
-from cuvision._gpu.resampling import describe_input
+from cuvision._gpu.resampling import describe_input, describe_tones
 
 _ENOUGH_THREADS = 2**18  # to fill the largest GPUs once
 
@@ -31,7 +31,7 @@ def grid_sample_backward_grid(
             "grid_sample_backward_grid", "grid_gradient",
             **access.options, TAPS=sampling.taps, DIMS=images.ndim - 2,
         )  # fmt: skip
-        input = describe_input(images, sampling, tones)
+        input = describe_input(images, sampling, *describe_tones(tones, images))
         for blocks, threads, first in launches(parts, locations.count, lanes):
             launch(
                 blocks, threads, *input, grads, source, locations, first, parts, len(images),

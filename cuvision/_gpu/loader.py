@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import cupy
 
@@ -15,22 +15,44 @@ MOST_BLOCKS_YZ = 65_535
 MOST_BLOCKS_X = 2**24 - 1
 
 
-@functools.cache
-def load_kernel(source: str, name: str, **options: str | int) -> Callable[..., None]:
-    """``launch(grid, block, *arguments)`` for one variant of a kernel in ``<source>.cu``.
+# Takes a kernel's pointer arguments, in order, and launches it. The rest are settled.
+Launch: TypeAlias = Callable[..., None]
 
-    It runs on the current device and stream, so call it inside ``with array.device``.
+
+class Kernel:
+    """One variant of a kernel in ``<source>.cu``.
+
+    It runs on the current device and stream, so launch it inside ``with array.device``.
     """
-    code = read_source(source)
-    kernel = cupy.RawKernel(code, name, compiler_flags(options, cupy.cuda.runtime.is_hip))
-    converters = Declarations(code, options).converters(name)
 
-    def launch(grid: tuple[int, ...], block: tuple[int, ...], *arguments: Any) -> None:
+    def __init__(self, source: str, name: str, **options: str | int) -> None:
+        code = read_source(source)
+        self._kernel = cupy.RawKernel(code, name, compiler_flags(options, cupy.cuda.runtime.is_hip))
+        self._converters, self._pointers = Declarations(code, options).parameters(name)
+
+    def __call__(self, grid: tuple[int, ...], block: tuple[int, ...], *arguments: Any) -> None:
+        self._kernel(grid, block, tuple(self._typed(grid, arguments)))
+
+    def bind(self, grid: tuple[int, ...], block: tuple[int, ...], *arguments: Any) -> Launch:
+        """A call for later. Its arrays are checked and not kept, and may be None for now."""
+        kernel, pointers, typed = self._kernel, self._pointers, self._typed(grid, arguments)
+        for place in pointers:
+            typed[place] = None
+
+        def launch(*arrays: Any) -> None:
+            filled = typed.copy()
+            for place, array in zip(pointers, arrays, strict=True):
+                filled[place] = array
+            kernel(grid, block, tuple(filled))
+
+        return launch
+
+    def _typed(self, grid: tuple[int, ...], arguments: tuple[Any, ...]) -> list[Any]:
         assert all(grid), "CuPy would run an empty grid as one block"
-        typed = [convert(value) for convert, value in zip(converters, arguments, strict=True)]
-        kernel(grid, block, tuple(typed))
+        return [convert(value) for convert, value in zip(self._converters, arguments, strict=True)]
 
-    return launch
+
+load_kernel = functools.cache(Kernel)
 
 
 @functools.cache

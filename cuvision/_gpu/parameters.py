@@ -38,8 +38,8 @@ class Declarations:
         self._aliases |= dict(re.findall(r"^constexpr int (\w+) = (\d+);", source, re.MULTILINE))
         self._aliases |= {name: str(value) for name, value in options.items()}
 
-    def converters(self, kernel: str) -> list[Callable[[Any], Any]]:
-        """For each of a kernel's parameters, a function that makes an argument fit it."""
+    def parameters(self, kernel: str) -> tuple[list[Callable[[Any], Any]], list[int]]:
+        """For each, a function that makes an argument fit it. And which of them are pointers."""
         (parameters,) = re.findall(rf"__launch_bounds__\(.*?\)\s+{kernel}\(([^)]*)\)", self._source)
         converters: list[Callable[[Any], Any]] = []
         for parameter in parameters.split(","):
@@ -53,7 +53,7 @@ class Declarations:
                 converters.append(np.dtype(kind).type)
             else:
                 converters.append(_record_of(self._struct(kind)))
-        return converters
+        return converters, [at for at, text in enumerate(parameters.split(",")) if "*" in text]
 
     def _resolve(self, name: str) -> str:
         if widened := re.fullmatch(r"widened<(\w+)>", name):
@@ -84,10 +84,22 @@ def _pointer_to(kind: str, where: str) -> Callable[[Array], Array]:
     return check
 
 
+class _Record(np.ndarray[Any, Any]):
+    """A host array of one element, which CuPy passes by value.
+
+    Each launch asks for its interface, which NumPy takes microseconds to write out, so it is kept.
+    """
+
+    __array_interface__: Any = None
+
+
 def _record_of(dtype: DType) -> Callable[[Any], Array]:
     @functools.lru_cache(maxsize=64)  # a program repeats its shapes, and packing takes microseconds
     def pack(record: Any) -> Array:
         assert record._fields == dtype.names, f"expected {dtype.names}, got {record._fields}"
-        return np.array(tuple(record), dtype)  # CuPy passes a host array of one element by value
+        packed = np.array(tuple(record), dtype).view(f"V{dtype.itemsize}")
+        described = packed.view(_Record)
+        described.__array_interface__ = packed.__array_interface__
+        return described
 
     return pack

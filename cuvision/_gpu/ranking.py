@@ -1,9 +1,12 @@
 """Launches ``ranking.cu``."""
 
 import cupy
+import numpy as np
 
+from cuvision._core.arrays import converted
 from cuvision._core.dtypes import INDEX, Array, DType, ranking_dtype
-from cuvision._gpu.loader import blocks_for, load_kernel, steps_of, type_name
+from cuvision._gpu.loader import Launch, blocks_for, load_kernel, steps_of, type_name
+from cuvision._gpu.plans import planned
 from cuvision._gpu.sources import constant
 
 # Counting is quadratic, but it is one launch with no workspace where a library sort is several.
@@ -19,18 +22,25 @@ def score_options(scores: DType) -> dict[str, str]:
 
 def rank(scores: Array) -> Array:
     """The indices of `scores`, best first."""
-    scores = scores.astype(ranking_dtype(scores.dtype), copy=False)
-    count, (step,) = len(scores), steps_of(scores)
-    options = score_options(scores.dtype)
-    if count <= MOST_TO_COUNT:
-        order = cupy.empty(count, INDEX)
-        launch = load_kernel("ranking", "rank_by_counting", **options)
-        launch((blocks_for(count, _SCORES_PER_BLOCK),), (_THREADS,), scores, step, count, order)
-        return order
-    keys = cupy.empty(count, options["KEY"])
-    launch = load_kernel("ranking", "write_keys", **options)
-    launch((blocks_for(count, _THREADS),), (_THREADS,), scores, step, count, keys)
-    return cupy.argsort(keys)  # which is stable
+    scores = converted(scores, ranking_dtype(scores.dtype))
+    counts = len(scores) <= MOST_TO_COUNT
+    launch, dtype = _plan(scores, counts)
+    written = cupy.ndarray(len(scores), dtype)
+    launch(scores, written)
+    return written if counts else cupy.argsort(written)  # which is stable
+
+
+@planned
+def _plan(scores: Array, counts: bool) -> tuple[Launch, DType]:
+    """The launch that writes the order itself or else keys to sort, and the type of those."""
+    options, count = score_options(scores.dtype), len(scores)
+    name, per_block = (
+        ("rank_by_counting", _SCORES_PER_BLOCK) if counts else ("write_keys", _THREADS)
+    )
+    launch = load_kernel("ranking", name, **options).bind(
+        (blocks_for(count, per_block),), (_THREADS,), scores, *steps_of(scores), count, None
+    )
+    return launch, INDEX if counts else np.dtype(options["KEY"])
 
 
 def label_keys(labels: Array) -> Array:

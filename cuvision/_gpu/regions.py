@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import cupy
 
+from cuvision._core.arrays import converted
 from cuvision._core.dtypes import Array, DType, is_float
 from cuvision._core.regions import Regions, count_regions
 from cuvision._gpu.loader import blocks_for, load_kernel, steps_of, type_name
@@ -29,13 +30,15 @@ class Sources(NamedTuple):
     first_row: tuple[int, ...]
 
 
-def describe_regions(regions: Regions, real: DType) -> tuple[Array, Boxes]:
-    """One array of the compute type, and how a kernel finds each region in it."""
-    boxes = _join(regions, real) if isinstance(regions, list) else regions.astype(real, copy=False)
-    *image_step, box_step, column_step = steps_of(boxes)
+def as_one_array(regions: Regions, real: DType) -> Array:
+    return _join(regions, real) if isinstance(regions, list) else converted(regions, real)
+
+
+def describe_boxes(corners: Array) -> Boxes:
+    *image_step, box_step, column_step = steps_of(corners)
     if image_step:
-        return boxes, Boxes(image_step[0], box_step, column_step, boxes.shape[1])
-    return boxes, Boxes(0, box_step, column_step, 0)
+        return Boxes(image_step[0], box_step, column_step, corners.shape[1])
+    return Boxes(0, box_step, column_step, 0)
 
 
 def _join(per_image: list[Array], real: DType) -> Array:

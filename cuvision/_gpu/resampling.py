@@ -10,7 +10,7 @@ from cuvision._core.sampling import Sampling
 from cuvision._core.tones import PLAIN, Tones, host_table
 from cuvision._gpu.grids import Locations, launches
 from cuvision._gpu.images import Access, Result
-from cuvision._gpu.loader import blocks_for, load_kernel, steps_of
+from cuvision._gpu.loader import Launch, blocks_for, load_kernel, steps_of
 from cuvision._gpu.taps import describe_axes
 
 _CHANNELS_BY_VALUE = 4
@@ -30,18 +30,20 @@ class ToneValues(NamedTuple):
 _UNREAD = ToneValues((0,) * 3 * _CHANNELS_BY_VALUE)
 
 
-def describe_input(images: Array, sampling: Sampling, tones: Tones) -> tuple[Any, ...]:
-    """The arguments that a kernel which reads `images` starts with."""
+def describe_input(
+    images: Array, sampling: Sampling, values: ToneValues | None, table: Array | None
+) -> tuple[Any, ...]:
+    """The arguments that a kernel which reads `images` starts with, after `describe_tones`."""
     image_step, channel_step, *steps = steps_of(images)
-    batch = Batch(image_step, channel_step, images.shape[1], tones is not PLAIN)
+    batch = Batch(image_step, channel_step, images.shape[1], values is not None)
     axes = describe_axes(images.shape[2:], tuple(steps), sampling)
-    return images, batch, axes, *_describe_tones(tones, images)
+    return images, batch, axes, values or _UNREAD, table
 
 
-def _describe_tones(tones: Tones, images: Array) -> tuple[ToneValues, Array | None]:
+def describe_tones(tones: Tones, images: Array) -> tuple[ToneValues | None, Array | None]:
     """By value where they fit, which needs no copy from the host. Otherwise as a table."""
     if tones is PLAIN:
-        return _UNREAD, None
+        return None, None
     channels, real = images.shape[1], compute_dtype(images.dtype)
     arrays: list[Array] = [tone for tone in tones if type(tone) is not float]
     if any(type(array) is not np.ndarray for array in arrays):
@@ -57,17 +59,19 @@ def _describe_tones(tones: Tones, images: Array) -> tuple[ToneValues, Array | No
     return ToneValues(tuple(value for row in rows for value in row)), None
 
 
-def resample(
+def plan_resampling(
     op: str,
     options: dict[str, int],
     access: Access,
     input: tuple[Any, ...],
     output: tuple[Array, Result, Locations],
     source: tuple[Any, ...],
-) -> None:
-    """Launch the kernel ``op(*input, *output, first_image, *source)``."""
+) -> list[Launch]:
+    """The launches of the kernel ``op(*input, *output, first_image, *source)``."""
     out, _, locations = output
-    launch = load_kernel(op, op, **access.options, **options)
+    kernel = load_kernel(op, op, **access.options, **options)
     packs = blocks_for(out.shape[1], access.pack)
-    for blocks, threads, first in launches(len(out), locations.count, access.lanes, packs):
-        launch(blocks, threads, *input, *output, first, *source)
+    return [
+        kernel.bind(blocks, threads, *input, *output, first, *source)
+        for blocks, threads, first in launches(len(out), locations.count, access.lanes, packs)
+    ]

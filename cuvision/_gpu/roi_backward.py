@@ -12,7 +12,7 @@ from cuvision._core.images import as_planes, shape_of
 from cuvision._core.regions import MAX, Bins, Level, Regions
 from cuvision._gpu.images import ENOUGH_BLOCKS, STRIDED_PACK, describe_images, image_options
 from cuvision._gpu.loader import MOST_BLOCKS_X, blocks_for, load_kernel
-from cuvision._gpu.regions import describe_regions
+from cuvision._gpu.regions import as_one_array, describe_boxes
 from cuvision._gpu.sources import constant
 
 _THREADS = constant("roi_backward", "THREADS")
@@ -58,7 +58,8 @@ def roi_backward(
 
     with grads.device:
         gradient = zeroed_result(grads, shape_of(level.images, channels_last), real)
-        corners, boxes = describe_regions(regions, real)
+        corners = as_one_array(regions, real)
+        boxes = describe_boxes(corners)
         # The kernels read one dtype, and but for maxima, no input.
         source = converted(level.images, grads.dtype) if bins.method == MAX else grads
         options = image_options(grads, False, source, corners, gradient) | {"METHOD": bins.method}

@@ -20,6 +20,7 @@ class _Settings(ctypes.Structure):
 # NumPy stands in for sorts and matmuls. Each hides launches, so they are counted apart.
 _TOTALS = ("launches", "syncs", "stream_waits", "uploads", "sorts", "matmuls")
 _GAUGES = ("bytes_in_use", "peak_bytes", "last_device", "last_stream")
+_GAUGES += ("first_launch_time", "last_launch_time")  # as `time.monotonic_ns` counts
 # Only under `counts_sectors`. The bytes are those that differ within each launch.
 _TRAFFIC = ("sectors_read", "sectors_written", "bytes_read", "bytes_written")
 
@@ -28,8 +29,12 @@ class _Counters(ctypes.Structure):
     _fields_ = tuple((name, ctypes.c_int64) for name in _TOTALS + _GAUGES + _TRAFFIC)
 
 
+def runtime():
+    return ctypes.CDLL(f"{os.environ['CUVISION_EMULATOR']}/lib/libamdhip64.so.7")
+
+
 def _variable(kind, name):
-    return kind.in_dll(ctypes.CDLL(f"{os.environ['CUVISION_EMULATOR']}/lib/libamdhip64.so.7"), name)
+    return kind.in_dll(runtime(), name)
 
 
 @contextlib.contextmanager
@@ -44,6 +49,21 @@ def schedule(
         yield
     finally:
         settings.__init__(*before)
+
+
+@contextlib.contextmanager
+def host_side_only():
+    """The host's part of a real call: launches return at once, unchecked, and CuPy has its pool."""
+    import cupy
+    from emulator.compiler import CheckedFunction
+
+    checked_call = CheckedFunction.__call__
+    del CheckedFunction.__call__
+    try:
+        with schedule(runs_kernels=False), cupy.cuda.using_allocator(cupy.cuda.MemoryPool().malloc):
+            yield
+    finally:
+        CheckedFunction.__call__ = checked_call
 
 
 def running_totals():

@@ -1,5 +1,7 @@
 """The few changes to CuPy that running on the stand-in runtime takes."""
 
+import ctypes
+
 import cupy
 import numpy as np
 
@@ -14,6 +16,20 @@ def apply():
     cupy.cuda.thrust.sort = _sort
     cupy.cuda.thrust.argsort = _argsort
     cupy.matmul = _matmul
+    # CuPy captures graphs only on CUDA.
+    cupy.cuda.Stream.begin_capture = lambda _stream: control.runtime().emulator_begin_capture()
+    cupy.cuda.Stream.end_capture = lambda _stream: _Graph()
+
+
+class _Graph:
+    def __init__(self):
+        end = control.runtime().emulator_end_capture
+        end.restype = ctypes.c_void_p
+        self._handle = ctypes.c_void_p(end())
+
+    def launch(self, stream=None):
+        if status := control.runtime().emulator_launch_graph(self._handle):
+            raise cupy.cuda.runtime.CUDARuntimeError(status)
 
 
 def _memory(pointer, dtype, shape, strides=None):

@@ -28,7 +28,7 @@ using Event = std::chrono::steady_clock::time_point;
 Status count_sync() {
   HOLD_LOCK;
   ++emulator_counters.syncs;
-  return SUCCESS;
+  return refuse_in_capture("a sync");
 }
 
 template <class T> Status answer(T* where, T value) {

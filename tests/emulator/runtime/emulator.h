@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <mutex>
 
 #include "../include/launch.h"
@@ -29,6 +30,7 @@ struct Settings {
 struct Counters {
   int64_t launches, syncs, stream_waits, uploads, sorts, matmuls;
   int64_t bytes_in_use, peak_bytes, last_device, last_stream;
+  int64_t first_launch_time, last_launch_time;  // the first is set only where it is 0
   int64_t sectors[2], distinct_bytes[2];  // read, and written
 };
 
@@ -48,6 +50,12 @@ struct Allocation {
   int device;
 };
 const Allocation* allocation_at(uintptr_t address);
+
+// graphs.cpp
+// Whether a graph is being captured. If so, `work` is kept for it and is not to be done now.
+bool is_captured(std::function<Status()> work);
+// Fails while a graph is being captured, which cannot hold this.
+Status refuse_in_capture(const char* what);
 
 // scheduler.cpp
 struct Launch {

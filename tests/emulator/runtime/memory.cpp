@@ -68,6 +68,9 @@ Status hipHostFree(void* pointer) {
 Status hipMemcpyAsync(void* target, const void* source, size_t size, int, void*) {
   HOLD_LOCK;
   if (check_range(target, size) || check_range(source, size)) return INVALID_VALUE;
+  const bool is_on_device = allocation_at(uintptr_t(source)) && allocation_at(uintptr_t(target));
+  if (!is_on_device && refuse_in_capture("a copy to or from the host")) return NOT_SUPPORTED;
+  if (is_captured([=] { return hipMemcpyAsync(target, source, size, 0, nullptr); })) return SUCCESS;
   emulator_counters.uploads += size && !allocation_at(uintptr_t(source));
   memmove(target, source, size);
   return SUCCESS;
@@ -86,7 +89,7 @@ Status hipMemcpyPeerAsync(void* target, int, const void* source, int, size_t siz
 Status hipMemset(void* target, int byte, size_t size) {
   HOLD_LOCK;
   if (check_range(target, size)) return INVALID_VALUE;
-  memset(target, byte, size);
+  if (!is_captured([=] { return hipMemset(target, byte, size); })) memset(target, byte, size);
   return SUCCESS;
 }
 

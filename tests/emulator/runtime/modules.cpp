@@ -3,8 +3,10 @@
 #include <link.h>
 
 #include <algorithm>
+#include <chrono>
 #include <list>
 #include <string>
+#include <vector>
 
 #include "emulator.h"
 
@@ -102,11 +104,24 @@ Status hipModuleLaunchKernel(Function* function, unsigned grid_x, unsigned grid_
   if (hipGetStreamDeviceId(stream) != current_device)
     return fail(INVALID_VALUE, "%s: the stream belongs to another device", function->kernel->name);
   ++emulator_counters.launches;
+  emulator_counters.last_launch_time = std::chrono::steady_clock::now().time_since_epoch().count();
+  if (!emulator_counters.first_launch_time) emulator_counters.first_launch_time = emulator_counters.last_launch_time;
   emulator_counters.last_device = current_device, emulator_counters.last_stream = int64_t(stream);
   if (!emulator_settings.runs_kernels) return SUCCESS;
-  const Module& module = *function->module;
-  return run({function->kernel, arguments, grid, block, shared_memory_of(module), module.shared_bytes, module.start,
-              module.end});
+  std::vector<std::string> values;
+  for (int number = 0; number < function->kernel->parameter_count; ++number)
+    values.emplace_back(static_cast<char*>(arguments[number]), function->kernel->sizes[number]);
+  const auto launch = [=](void** arguments) {
+    const Module& module = *function->module;
+    return run({function->kernel, arguments, grid, block, shared_memory_of(module), module.shared_bytes, module.start,
+                module.end});
+  };
+  const auto replay = [=]() mutable {
+    std::vector<void*> pointers;
+    for (std::string& value : values) pointers.push_back(value.data());
+    return launch(pointers.data());
+  };
+  return is_captured(replay) ? SUCCESS : launch(arguments);
 }
 
 }  // extern "C"

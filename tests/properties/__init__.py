@@ -1,0 +1,1 @@
+"""Seeded calls of every op, each with what its reference gives."""

@@ -1,0 +1,107 @@
+"""Odd shapes, dtypes, strides and values, from a seed."""
+
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import ml_dtypes
+import numpy as np
+
+from tests.support import FLOATS, VIEWS
+
+INTEGERS = [np.dtype(kind) for kind in ("i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8")]
+_SPECIAL = [np.nan, np.inf, -np.inf, -0.0]
+
+
+@dataclass
+class Call:
+    op: Callable
+    arguments: dict
+    # The arrays of the result, in order. A function in an array's place checks that array itself.
+    expected: Callable[[], list]
+    real: type = np.float32
+    slack: float = 0  # for a reference that is itself inexact
+
+
+class Draws(random.Random):
+    """Numbers are small multiples of a power of two, which every float type holds exactly.
+
+    So a sample that lies on an edge does so in float32 and in the float64 reference alike.
+    """
+
+    def __init__(self, seed, has_every_dtype):
+        super().__init__(seed)
+        self.arrays = np.random.default_rng(self.getrandbits(64))
+        self.floats = FLOATS if has_every_dtype else [np.dtype(np.float32)]
+        self.integers = INTEGERS if has_every_dtype else []
+        self.dtype = self.choice(self.floats)
+        self.real = np.float64 if self.dtype == np.float64 else np.float32
+        self.has_special_data = False
+
+    @staticmethod
+    def rounding(stored, size, real, largest):
+        """The error of a result that is summed in `real` and then rounded once to its own type."""
+        own = 0 if stored.kind in "iu" else float(ml_dtypes.finfo(stored).eps) / 2
+        return own * size + 64 * float(np.finfo(real).eps) * largest
+
+    def flag(self, chance=0.5):
+        return self.random() < chance
+
+    def lengths(self, count, most=7):
+        return tuple(self.choice([1, self.randint(1, most), most]) for _ in range(count))
+
+    def channels(self):
+        return self.choice([1, 2, 3, 4, 5, 8, 9, 16, 17, 32, 33, 40])
+
+    def any_dtype(self):
+        return self.choice([self.dtype, self.choice(self.floats + self.integers)])
+
+    def data(self, *shape, dtype=None, may_be_special=True):
+        values = self.arrays.integers(-64, 65, shape) / 64
+        dtype = self.dtype if dtype is None else np.dtype(dtype)
+        if dtype == np.uint8:
+            return np.round(127 + 127 * values).astype(dtype)
+        if may_be_special and self.flag(0.1):
+            values, self.has_special_data = self.with_special(values), True
+        return values.astype(dtype)
+
+    def numbers(self, *shape, low, high, step=1 / 4, dtype=None, special=0.25):
+        """Odd multiples of `step`, or whole numbers if that is 1 or the dtype is of integers."""
+        dtype = self.any_dtype() if dtype is None else dtype
+        if dtype.kind in "iu":
+            return self.arrays.integers(max(low, 0), high + 1, shape).astype(dtype)
+        values = self.arrays.integers(low / step, high / step, shape, endpoint=step == 1)
+        values = (values if step == 1 else values | 1) * float(step)
+        return (self.with_special(values) if self.flag(special) else values).astype(dtype)
+
+    def with_special(self, values):
+        for _ in range(min(values.size, 2)):
+            values.flat[self.randrange(values.size)] = self.choice(_SPECIAL)
+        return values
+
+    def viewed(self, value):
+        """An equal array, or list of them, that may lie differently in memory."""
+        if isinstance(value, list):
+            return list(map(self.viewed, value))
+        if not isinstance(value, np.ndarray) or not value.size or self.flag():
+            return value
+        return self.choice(list(VIEWS.values()))(value)
+
+    def spoilt(self, value):
+        """Something that is probably wrong in the place of `value`."""
+        junk = [None, "x", -1, 0, 1.5, True, np.nan, -np.inf, 2**40, (), (1, 2, 3), [[]], {}, 1j]
+        if not isinstance(value, np.ndarray) or self.flag(0.2):
+            return self.choice(junk)
+        axis = self.randrange(value.ndim)
+        return self.choice(
+            [
+                value[None],
+                value.reshape(-1),
+                value.swapaxes(0, axis).copy(),
+                value.take([], axis),
+                np.delete(value, slice(1), axis),
+                np.concatenate([value, value], axis),
+                np.zeros((), value.dtype),
+                np.zeros(value.shape, self.choice([bool, np.complex64, *self.integers])),
+            ]
+        )

@@ -1,0 +1,96 @@
+"""Every op, on odd shapes, dtypes, strides and values. `make properties` runs the long share."""
+
+import dataclasses
+import itertools
+
+import numpy as np
+import pytest
+
+from tests.properties import boxes, layers, sampling
+from tests.properties.draws import Draws
+from tests.support import Backend
+from tests.test_command_line import OPS
+
+CASES = boxes.CASES | sampling.CASES | layers.CASES
+each_op = pytest.mark.parametrize("name", CASES)
+
+
+@pytest.fixture
+def draws(request, name):
+    """The quick share keeps to float32, since every other dtype has its own kernels to compile."""
+    count = request.config.getoption("seeds")
+    return [Draws(f"{name} {seed}", has_every_dtype=bool(count)) for seed in range(count or 3)]
+
+
+def arrays_in(result):
+    values = vars(result).values() if dataclasses.is_dataclass(result) else result
+    return [result] if isinstance(result, np.ndarray) else [x for x in values if x is not None]
+
+
+def describe(arguments):
+    def spell(value):
+        return f"{value.dtype}{list(value.shape)}" if isinstance(value, np.ndarray) else value
+
+    return {name: spell(value) for name, value in arguments.items()}
+
+
+def assert_matches(result, expected, call, draw):
+    assert result.shape == expected.shape
+    ours, expected = result.astype(np.float64), expected.astype(np.float64)
+    size = np.abs(expected[np.isfinite(expected)]).max(initial=1)
+    if result.dtype == np.uint8:
+        expected = np.clip(np.nan_to_num(expected), 0, 255)
+    if draw.has_special_data:  # which may spoil a result even at weight 0
+        is_clean = np.isfinite(ours) & np.isfinite(expected) & (result.dtype != np.uint8)
+        ours, expected = ours[is_clean], expected[is_clean]
+    is_rounded = result.dtype == np.uint8 and "dtype" in call.arguments
+    bound = draw.rounding(result.dtype, np.abs(np.nan_to_num(expected)), call.real, size)
+    bound = bound + call.slack * size + 0.5 * is_rounded
+    is_same = (ours == expected) | (np.isnan(ours) & np.isnan(expected))
+    is_wrong = ~(is_same | (np.isfinite(expected) & (np.abs(ours - expected) <= bound)))
+    assert not is_wrong.any(), (ours[is_wrong][:4], expected[is_wrong][:4])
+
+
+def test_every_op_is_driven():
+    assert set(CASES) == OPS
+
+
+@each_op
+def test_a_call_gives_the_references_result(backend, name, draws):
+    for seed, draw in enumerate(draws):
+        call = CASES[name](draw)
+        arguments = {key: draw.viewed(value) for key, value in call.arguments.items()}
+        print(seed, describe(arguments))
+        results = arrays_in(backend.call(call.op, **arguments))
+        with np.errstate(all="ignore"):
+            for result, expected in zip(results, call.expected(), strict=True):
+                if callable(expected):
+                    expected(result)
+                else:
+                    assert_matches(result, expected, call, draw)
+
+
+@each_op
+def test_a_spoilt_call_is_refused_or_gives_the_same_on_both_backends(gpu, name, draws):
+    def outcome(backend):
+        try:
+            return arrays_in(backend.call(call.op, **arguments))
+        except (TypeError, ValueError) as error:
+            return error
+
+    for (seed, draw), _ in itertools.product(enumerate(draws), range(4)):
+        call = CASES[name](draw)
+        key = draw.choice(list(call.arguments))
+        arguments = call.arguments | {key: draw.spoilt(call.arguments[key])}
+        print(seed, key, describe(arguments))
+        on_cpu, on_gpu = outcome(Backend(np)), outcome(gpu)
+        if isinstance(on_cpu, Exception):
+            assert str(on_cpu).startswith(f"{name}: ")
+            assert type(on_gpu) is type(on_cpu) or "image index in boxes" in str(on_cpu)
+        else:
+            with np.errstate(all="ignore"):
+                for result, expected in zip(on_gpu, on_cpu, strict=True):
+                    # Each may be off by a rounding, in opposite directions.
+                    slack = 2 * call.slack + draw.rounding(result.dtype, 1, call.real, 1)
+                    slack += 1 / int(expected.max(initial=1)) if result.dtype == np.uint8 else 0
+                    assert_matches(result, expected, dataclasses.replace(call, slack=slack), draw)
