@@ -19,13 +19,15 @@ else ifneq ($(and $(wildcard /dev/kfd),$(shell command -v hipcc)),)
 GPU ?= rocm
 endif
 # CuPy compiles at run time and convolutions call BLAS, so these are needed beside a bare driver.
+# The sanitizer is for gpu-report. CUDA 12's wheel of it cannot be run.
 TOOLKIT_cuda12 := "cuda-toolkit[cublas,cudart,nvrtc]==12.*"
-TOOLKIT_cuda13 := "cuda-toolkit[cublas,cudart,nvrtc]==13.0.*"
+TOOLKIT_cuda13 := "cuda-toolkit[cublas,cudart,nvrtc,sanitizer]==13.0.*"
 FOR_GPU := $(if $(GPU),.venv/installed-$(GPU))
 CAN_EMULATE := $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m))
+ON_A_GPU := $(if $(GPU),,$(if $(CAN_EMULATE),tests/emulator/run))
 PYTEST := $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal
 
-.PHONY: help demo yolo two-stage register detect train tiles test parity installs lowest lint kernels bench emulator hiprtc clean
+.PHONY: help demo yolo two-stage register detect train tiles test parity properties installs lowest lint docs kernels audit bench plots launches gpu-report emulator hiprtc clean
 
 help: ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1: \2/p' Makefile
@@ -60,26 +62,45 @@ else
 endif
 
 parity: $(PARITY)/installed ## test beside torch, torchvision and TensorFlow (installs them)
-	$(if $(GPU),,$(if $(CAN_EMULATE),tests/emulator/run)) $(PARITY)/bin/python -m pytest \
+	$(ON_A_GPU) $(PARITY)/bin/python -m pytest \
 		tests/test_frameworks.py tests/test_parity.py $(ARGS)
+
+properties: .venv/installed-dev $(FOR_GPU) ## the long share of the property tests, on every dtype
+	$(ON_A_GPU) $(PYTEST) tests/test_properties.py --seeds 40 $(ARGS)
 
 installs: .venv/installed-dev ## install a wheel, an sdist and the last commit, and run each
 	$(PYTEST) tests/test_installs.py --download $(ARGS)
 
 lowest: $(LOWEST)/installed ## test the CPU on the oldest Python, NumPy and numba that are declared
 	$(LOWEST)/bin/python -m pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal \
-		--ignore=tests/test_kernels_compile.py $(ARGS)
+		--ignore=tests/test_kernels_compile.py --ignore=tests/test_audit.py -m "not gpu" $(ARGS)
 
 lint: .venv/installed-dev ## run ruff and mypy
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+docs: .venv/installed-dev ## build the manual into build/site; a warning fails it
+	$(BIN)/mkdocs build
+
 kernels: .venv/installed-dev hiprtc ## compile every variant of every kernel, for CUDA and ROCm
-	$(PYTEST) tests/test_kernels_compile.py --all-variants $(ARGS)
+	$(PYTEST) tests/test_kernels_compile.py tests/test_audit.py -m "not emulator" --all-variants $(ARGS)
+
+audit: .venv/installed-dev hiprtc ## write the tables of docs/gpu.md anew
+	tests/emulator/run python -m tests.audit
+
+launches: .venv/installed-dev ## time the host's share of a GPU call, under the emulator
+	tests/emulator/run python -m benchmarks.launches
+
+gpu-report: .venv/installed-dev $(FOR_GPU) $(BENCH)/installed ## check and time a GPU, into build/gpu-report.md
+	$(ON_A_GPU) $(BIN)/python -m benchmarks.gpu_report --bench-python $(BENCH)/bin/python \
+		--output build/gpu-report.md $(ARGS)
 
 bench: $(BENCH)/installed ## time the ops beside their peers (installs torch)
 	$(BENCH)/bin/python -m benchmarks $(ARGS)
+
+plots: $(BENCH)/installed ## draw how time grows with boxes, regions and threads, into docs
+	$(BENCH)/bin/python -m benchmarks.growth docs/growth.svg
 
 clean: ## remove all that the other targets made
 	rm -rf .venv build

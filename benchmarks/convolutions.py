@@ -139,3 +139,4 @@ ROWS = [
     *(_row("3×3, 128 out", _FEATURES, _FILTERS, algo=algo, backward=True) for algo in _ALGORITHMS),
     _row("3×3, depthwise", _FEATURES, (128, 1, 3, 3), backward=True),
 ]
+SMALL_ROWS = [_deformable_row("3×3", (1, 8, 6, 9), 1, False, False, None, None, 2)]

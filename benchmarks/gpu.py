@@ -2,7 +2,8 @@
 
 import functools
 import itertools
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
@@ -22,16 +23,17 @@ from benchmarks.timing import (
 _MOST_COPIES = 64  # tiny inputs stay in the L2 cache, as they do behind a detector
 
 
-def run(rows: list[Row], rounds: int) -> None:
+def run(rows: list[Row], rounds: int, is_small: bool) -> bool:
+    """Whether every row could be timed. `is_small` is for a rehearsal under the emulator."""
     try:
         import cupy
 
         device = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())
     except (ImportError, RuntimeError) as error:
         print(f"\nNo GPU to time ({type(error).__name__}: {error})")
-        return
+        return True
 
-    source, target = cupy.zeros((2, 256 << 20), cupy.uint8)
+    source, target = cupy.zeros((2, 1 << (16 if is_small else 28)), cupy.uint8)
     copy = functools.partial(target.data.copy_from_device_async, source.data, source.nbytes)
 
     def on_device(call: Callable[[], Any]) -> float:
@@ -46,39 +48,49 @@ def run(rows: list[Row], rounds: int) -> None:
     def on_the_wall(call: Callable[[], Any]) -> float:
         return wall_time(lambda: (call(), cupy.cuda.runtime.deviceSynchronize()))
 
+    def time_row(row: Row, case: Case, dtype: str, layout: str) -> list[str]:
+        contestants, moved = _contestants(cupy, case, dtype, layout, device["l2CacheSize"])
+        times, walls = (race(contestants, rounds, clock, 0) for clock in (on_device, on_the_wall))
+        theirs = ["", "", ""]  # if this torch has no GPU support
+        if "torch" in times:
+            theirs = [format_seconds(times["torch"]), format_seconds(walls["torch"])]
+            theirs.append(format_ratio(times["torch"] / times["cuvision"], row.gpu_target))
+        ours = format_seconds(times["cuvision"]), format_seconds(walls["cuvision"])
+        return [*ours, *theirs, f"{moved / times['cuvision'] / bandwidth:.0%}"]
+
     bandwidth = 2 * source.nbytes / race({"copy": [copy]}, rounds, on_device)["copy"]
     card = f"{device['name'].decode()}, copying at {bandwidth / 1e9:.0f} GB/s"
     print(f"\n{card}; CuPy {cupy.__version__}, torch {torch.__version__}")
+    if "CUVISION_EMULATOR" in os.environ:
+        print("\nThis is the emulator, so these timings are meaningless.")
     print_header(
         "Work", "Form", "Device", "Wall", "torch, device", "torch, wall", "× torch", "Of copy"
     )
-    for row in rows:
-        if row.channels_last or (row.dtype != "float32" and not row.has_one_form):
-            continue  # each plain row is run in every form
-        for batches in (1, 8):
+    is_whole = True
+    for row, case, dtype, layout, form in _forms(rows):
+        try:
+            print_row(row.label, form, *time_row(row, case, dtype, layout))
+        except Exception as error:  # the other rows are still worth having
+            is_whole = False
+            print_row(row.label, form, f"FAILED: {' '.join(repr(error).split())[:200]}", *[""] * 5)
+    return is_whole
+
+
+def _forms(rows: list[Row]) -> Iterator[tuple[Row, Case, str, str, str]]:
+    """Each plain row in every dtype and layout, and then all again with larger batches."""
+    has_batch = []
+    for batches, chosen in ((1, rows), (8, has_batch)):
+        for row in chosen:
+            if row.channels_last or (row.dtype != "float32" and not row.has_one_form):
+                continue
             case = row.build(batches, False)
             is_image = case.variants[0][0].ndim == 4 and not row.has_one_form
-            if batches > 1 and not is_image:
-                continue
-            layouts = ("NCHW", "NHWC") if is_image else ("",)
+            if is_image and batches == 1:
+                has_batch.append(row)
             dtypes = (row.dtype,) if row.has_one_form else row.gpu_dtypes
-            for dtype, layout in itertools.product(dtypes, layouts):
-                contestants, moved = _contestants(cupy, case, dtype, layout, device["l2CacheSize"])
-                times, walls = (
-                    race(contestants, rounds, clock) for clock in (on_device, on_the_wall)
-                )
-                theirs = ["", "", ""]  # if this torch has no GPU support
-                if "torch" in times:
-                    theirs = [format_seconds(times["torch"]), format_seconds(walls["torch"])]
-                    theirs.append(format_ratio(times["torch"] / times["cuvision"], row.gpu_target))
-                print_row(
-                    row.label,
-                    f"{dtype} {layout}, batch ×{batches}" if is_image else dtype,
-                    format_seconds(times["cuvision"]),
-                    format_seconds(walls["cuvision"]),
-                    *theirs,
-                    f"{moved / times['cuvision'] / bandwidth:.0%}",
-                )
+            for dtype, layout in itertools.product(dtypes, ("NCHW", "NHWC") if is_image else ("",)):
+                form = f"{dtype} {layout}, batch ×{batches}" if is_image else dtype
+                yield row, case, dtype, layout, form
 
 
 def _contestants(
@@ -123,7 +135,7 @@ def _contestants(
         case.digest("torch", expected),
         tolerance_for(dtype),
     ):
-        raise SystemExit(f"cuvision on the GPU and torch on the CPU disagree, in {dtype} {layout}")
+        raise ArithmeticError("cuvision on the GPU and torch on the CPU disagree")
     contestants: dict[str, Calls] = (
         {"cuvision": ours, "torch": theirs} if theirs else {"cuvision": ours}
     )

@@ -159,3 +159,4 @@ ROWS = [
         has_one_form=True,
     ),
 ]
+SMALL_ROWS = [make((1, 8, 6, 9), "bilinear", None, None, 1.3) for make in (_row, _backward_row)]

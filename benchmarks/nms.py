@@ -153,3 +153,4 @@ ROWS = [
     Row("`batched_nms`, the same, 3 classes", functools.partial(_batched, 10_000, 300, 3, True)),
     Row("`batched_nms`, 500 on 50, 80 classes", functools.partial(_batched, 500, 50, 80, True)),
 ]
+SMALL_ROWS = [_row("100 on 10", lambda: scenes.clustered_boxes(100, 10), 8, 2, 3)]

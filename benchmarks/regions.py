@@ -208,3 +208,6 @@ ROWS = [
     Row("`ps_roi_align_backward`", _backward("ps_roi_align", 490, sampling_ratio=2), gpu_target=2),
     Row("`ps_roi_pool`, 490 channels", _forward("ps_roi_pool", 490), 3, gpu_target=2),
 ]
+SMALL_ROWS = [
+    Row("`roi_align`, tiny", functools.partial(_build, shape=(1, 8, 10, 17), count=3), gpu_target=2)
+]

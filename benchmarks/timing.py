@@ -23,13 +23,14 @@ def race(
     contestants: Mapping[str, Calls],
     rounds: int,
     clock: Callable[[Callable[[], Any]], float] = wall_time,
+    pause: float = _PAUSE_SECONDS,
 ) -> dict[str, float]:
     """Seconds per call: the median over alternating rounds of each round's median."""
     medians: dict[str, list[float]] = {name: [] for name in contestants}
     queues = {name: itertools.cycle(calls) for name, calls in contestants.items()}
     for _ in range(rounds):
         for name, queue in queues.items():
-            time.sleep(_PAUSE_SECONDS)
+            time.sleep(pause)
             clock(next(queue))  # wakes the library's threads
             samples: list[float] = []
             deadline = time.perf_counter() + ROUND_SECONDS

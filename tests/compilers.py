@@ -14,6 +14,7 @@ from elftools.elf.elffile import ELFFile
 from cuvision._gpu.sources import compiler_flags
 
 HIPRTC = Path(__file__).parents[1] / "build" / "hiprtc"
+_MAX_THREADS = b"\x04\x05\x0c\x00"  # the head of that attribute in a cubin: three words follow
 
 
 class Usage(NamedTuple):
@@ -21,6 +22,8 @@ class Usage(NamedTuple):
 
     registers: int
     spilled: int  # bytes of stack or scratch memory, and spills
+    shared: int  # bytes
+    threads: int  # its launch bound
     parked: int = 0  # on AMD, scalar registers that spill into a vector one, not into memory
 
 
@@ -92,25 +95,43 @@ def compile_code_object(source, options, architecture):
     return _compile(_hiprtc(), "hiprtc", "Code", source, flags)[0]
 
 
-def measure(source, options, architecture):
-    """Compile a source, and give the `Usage` of each of its kernels by name."""
+def compile_and_measure(source, options, architecture):
+    """The binary, and the `Usage` of each of its kernels by name."""
     if architecture.startswith("sm_"):
-        _, log = compile_cubin(source, options, architecture)
+        binary, log = compile_cubin(source, options, architecture)
         usages = {}
         for report in log.split("Compiling entry function '")[1:]:
+            name = report.partition("'")[0]
             spills = re.findall(r"(\d+) bytes (?:stack frame|spill)", report)
-            registers = int(re.search(r"Used (\d+) registers", report)[1])
-            usages[report.partition("'")[0]] = Usage(registers, sum(map(int, spills)))
-        return usages
-    binary = ELFFile(io.BytesIO(compile_code_object(source, options, architecture)))
-    (note,) = binary.get_section_by_name(".note").iter_notes()
-    costs = (".private_segment_fixed_size", ".vgpr_spill_count")
-    return {
+            usages[name] = Usage(
+                int(re.search(r"Used (\d+) registers", report)[1]),
+                sum(map(int, spills)),
+                sum(map(int, re.findall(r"(\d+) bytes smem", report))),
+                _launch_bound(binary, name),
+            )
+        return binary, usages
+    binary = compile_code_object(source, options, architecture)
+    (note,) = ELFFile(io.BytesIO(binary)).get_section_by_name(".note").iter_notes()
+    return binary, {
         kernel[".name"]: Usage(
-            kernel[".vgpr_count"], sum(kernel[cost] for cost in costs), kernel[".sgpr_spill_count"]
+            kernel[".vgpr_count"],
+            kernel[".private_segment_fixed_size"] + kernel[".vgpr_spill_count"],
+            kernel[".group_segment_fixed_size"],
+            kernel[".max_flat_workgroup_size"],
+            kernel[".sgpr_spill_count"],
         )
         for kernel in msgpack.unpackb(note["n_descdata"])["amdhsa.kernels"]
     }
+
+
+def _launch_bound(cubin, kernel):
+    attributes = ELFFile(io.BytesIO(cubin)).get_section_by_name(f".nv.info.{kernel}").data()
+    _, is_bounded, rest = attributes.partition(_MAX_THREADS)
+    return int.from_bytes(rest[:4], "little") if is_bounded else 1024
+
+
+def measure(source, options, architecture):
+    return compile_and_measure(source, options, architecture)[1]
 
 
 def measure_variants(source, kernels, variants, architecture):

@@ -31,6 +31,16 @@ def pytest_addoption(parser):
     parser.addoption("--download", action="store_true", help="run the tests that use the network")
 
 
+@pytest.hookimpl(tryfirst=True)  # ahead of -m
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("all_variants"):
+        items[:] = [item for item in items if not item.get_closest_marker("every_variant")]
+    for item in items:
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        if "cupy" in item.fixturenames or parameters.get("backend") == "gpu":
+            item.add_marker("gpu")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("download") and not item.config.getoption("download"):
         pytest.skip("fetches a model or packages: pass --download")

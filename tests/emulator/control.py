@@ -81,4 +81,5 @@ def counting():
     for name in _TOTALS + _TRAFFIC:
         setattr(counts, name, getattr(counters, name) - getattr(before, name))
     counts.peak_bytes = counters.peak_bytes - before.bytes_in_use
+    counts.held_bytes = counters.bytes_in_use - before.bytes_in_use
     counts.device, counts.stream = counters.last_device, counters.last_stream

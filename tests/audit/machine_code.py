@@ -1,0 +1,102 @@
+"""What the compilers make of the float32 kernels, for sm_90 and gfx942."""
+
+import re
+from typing import NamedTuple
+
+from cuvision._gpu.sources import read_source
+from tests import compilers
+from tests.audit.listings import disassemble, inner_loops
+from tests.variants import VARIANTS
+
+ARCHITECTURES = ("sm_90", "gfx942")
+COLUMNS = ("Kernel", "Variant", "sm_90 registers", "Occupancy", "Widest load")
+COLUMNS += ("gfx942 registers", "Occupancy", "Widest load")
+
+_FLOAT64 = re.compile(r"\bD(ADD|MUL|FMA|SETP|MNMX)\b|\.F64|64H|_f64")
+# Neither card divides integers. These start the sequences that stand in, or call one.
+_DIVISION = re.compile(r"I2F\S*\.RP|_(div|rem)_[su]\d|v_rcp_iflag|0x5f7ffffc")
+_LOAD = re.compile(r"LDG\.E(?:\.(\d+))?|global_load_dword(?:x(\d))?")
+
+# With few threads, it inverts matrices in float64 on purpose.
+MAY_USE_FLOAT64 = {"prepare_matrices"}
+
+_PLAIN = {"DIMS": 2, "TAPS": 2, "METHOD": 0, "LEVELS": 1, "EXACT": 0, "WIDTH": 4, "LABELLED": 0}
+HOT_SOURCES = (
+    *("nms", "find_candidates", "multiclass_nms", "roi_forward", "roi_backward", "grid_sample"),
+    *("grid_sample_backward_input", "grid_sample_backward_grid", "ms_deform_attn", "deform_conv2d"),
+)
+
+
+class Findings(NamedTuple):
+    registers: int
+    occupancy: float
+    widest_load: int  # in bytes
+    float64_instructions: list[str]
+    divisions_in_loops: list[str]
+
+
+def narrow_variants(source):
+    """Those that compute in float32 and index with 32 bits."""
+    return [each for each in VARIANTS[source] if "64" not in "".join(map(str, each.values()))]
+
+
+def plain_variants(source):
+    return [
+        options
+        for options in narrow_variants(source)
+        if all(options.get(name, value) == value for name, value in _PLAIN.items())
+        and not {"float16", "bfloat16", "uint8"} & set(options.values())
+    ]
+
+
+def examine(code, options, architecture):
+    """`Findings` for each kernel of a source."""
+    binary, usages = compilers.compile_and_measure(code, options, architecture)
+    findings = {}
+    for name, instructions in disassemble(binary, architecture).items():
+        texts = [instruction.text for instruction in instructions]
+        loads = [match.groups() for match in map(_LOAD.search, texts) if match]
+        findings[name] = Findings(
+            usages[name].registers,
+            _occupancy(usages[name], architecture),
+            max((int(bits or 0) // 8 or 4 * int(words or 1) for bits, words in loads), default=0),
+            list(filter(_FLOAT64.search, texts)),
+            [text for loop in inner_loops(instructions) for text in loop if _DIVISION.search(text)],
+        )
+    return findings
+
+
+def _occupancy(usage, architecture):
+    """The share of a multiprocessor's 2,048 threads that its registers and shared memory allow."""
+    if architecture == "sm_90":
+        registers, shared, reserved = 65_536, 228 * 1024, 1024
+    else:
+        registers, shared, reserved = 4 * 64 * 512, 64 * 1024, 0
+    by_registers = registers // (-(-usage.registers // 8) * 8 * usage.threads)
+    by_shared = shared // max(usage.shared + reserved, 1)
+    return min(by_registers, by_shared, 2048 // usage.threads) * usage.threads / 2048
+
+
+def faults(source, options, findings):
+    for kernel, found in findings.items():
+        if found.float64_instructions and source not in MAY_USE_FLOAT64:
+            yield kernel, options, found.float64_instructions[0]
+        if found.divisions_in_loops:
+            yield kernel, options, found.divisions_in_loops[0]
+        if options.get("VECTORED") and found.widest_load < 16 and source in HOT_SOURCES:
+            yield kernel, options, "no load of 16 bytes"
+
+
+def rows(_gpu):
+    for source in HOT_SOURCES:
+        for options in plain_variants(source):
+            by_card = [examine(read_source(source), options, card) for card in ARCHITECTURES]
+            assert [fault for found in by_card for fault in faults(source, options, found)] == []
+            for kernel in sorted(by_card[0]):
+                cells = [
+                    cell
+                    for registers, occupancy, load, *_ in (found[kernel] for found in by_card)
+                    for cell in (str(registers), f"{occupancy:.0%}", f"{load} B")
+                ]
+                name = source if kernel == source else f"{source}: {kernel}"
+                yield f"`{name}`", "channels last" * options.get("VECTORED", 0), *cells
