@@ -214,6 +214,10 @@ def test_lists_and_empty_results_follow_the_arrays_device(gpu, second_device):
     result = cuvision.nms([[0, 0, 1, 1], [0, 0, 1, 1]], scores, 0.5)
     assert (result.device.id, len(result)) == (1, 1)
     assert cuvision.nms([], nothing, 0.5).device.id == 1
+    with second_device:
+        matrix = gpu.put(SHIFTS[0])
+    assert cuvision.transform_boxes([[0, 0, 1, 1]], matrix).device.id == 1
+    assert cuvision.warp([[[[1.0]]]], matrix, 2).device.id == 1
 
 
 @pytest.mark.parametrize("name", ALL_CALLS)

@@ -80,7 +80,7 @@ def test_a_spoilt_call_is_refused_or_gives_the_same_on_both_backends(gpu, name, 
 
     for (seed, draw), _ in itertools.product(enumerate(draws), range(4)):
         call = CASES[name](draw)
-        key = draw.choice(list(call.arguments))
+        key = draw.choice([key for key in call.arguments if key != "training"])  # which writes
         arguments = call.arguments | {key: draw.spoilt(call.arguments[key])}
         print(seed, key, describe(arguments))
         on_cpu, on_gpu = outcome(Backend(np)), outcome(gpu)

@@ -5,11 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import cuvision
 from cuvision import roi_align
 from tests.reference import onnx_runtime
 from tests.reference import roi_align as reference
 from tests.region_ops import BOXES
-from tests.support import FLOATS, assert_close, noise
+from tests.support import FLOATS, assert_close, assert_sums, noise
 
 NAN, INF = np.nan, np.inf
 
@@ -230,3 +231,15 @@ def test_bad_input(backend, change, error, message):
     arguments = {"input": noise(2, 3, 13, 17), "boxes": BOXES, "output_size": 7} | change
     with pytest.raises(error, match=f"^roi_align: {message}"):
         roi_align(**{name: backend.put(value) for name, value in arguments.items()})
+
+
+@pytest.mark.parametrize(
+    ("size", "ratio", "length"),
+    [((3, 128), 1, 256), ((3, 129), 1, 258), ((2, 254), 1, 4), ((2, 255), 1, 4), ((2, 2), -1, 290)],
+    ids=["most taps", "more taps", "most bins", "more bins", "long bins"],
+)
+def test_the_gradient_on_either_side_of_what_a_gpu_gathers(gpu, size, ratio, length):
+    boxes = np.float32([[0, 1.25, 0.5, 1.25 + length, 3], [0, 1.25 + length, 3, 1.25, 0.5]])
+    arguments = noise(2, 5, *size), noise(1, 5, 4, 300), boxes, size, 1, ratio, True
+    expected = cuvision.roi_align_backward(*arguments)
+    assert_sums(gpu.call(cuvision.roi_align_backward, *arguments), expected, np.float32)

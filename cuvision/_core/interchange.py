@@ -101,7 +101,7 @@ def _export_to_tensorflow(array: Array, on_gpu: bool) -> Any:
 
 
 def is_array(value: Any) -> bool:
-    return hasattr(type(value), "__dlpack__") or hasattr(value, "__cuda_array_interface__")
+    return hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__")
 
 
 def is_immutable(value: Any) -> bool:

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cuvision._core.arrays import take_parameter
+from cuvision._core.arrays import take_named_arrays, take_parameter
 from cuvision._core.dtypes import Array, DType
+from cuvision._core.interchange import is_array
 
 # On the horizon, this stands in for a divisor of 0, so that points there are far and not NaN.
 LEAST_DIVISOR = 2.0**-60
@@ -28,6 +29,13 @@ class Mapping(NamedTuple):
     matrices: Array
     inverts: bool
     shift: float  # of the coordinates to be mapped, from those with pixel centres on integers
+
+
+def take_mapped(op: str, name: str, data: Any, matrix: Any) -> Array:
+    """What the matrix applies to. A list follows the matrix's device."""
+    if isinstance(data, list | tuple) and is_array(matrix):
+        return take_named_arrays(op, {name: data, "matrix": matrix})[0]
+    return take_named_arrays(op, {name: data})[0]
 
 
 def take_matrix(op: str, matrix: Any, data_name: str, data: Array) -> Array:

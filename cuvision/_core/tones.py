@@ -8,6 +8,7 @@ import numpy as np
 from cuvision._core.arrays import converted, take_parameter
 from cuvision._core.checks import check_number, rounded
 from cuvision._core.dtypes import Array, DType, compute_dtype
+from cuvision._core.interchange import is_array
 from cuvision._core.sampling import ZEROS, Sampling
 
 FILL, SCALE, OFFSET = range(3)
@@ -40,8 +41,7 @@ def take_tones(
 
 def _take_tone(op: str, name: str, value: Any, images: Array) -> float | Array:
     real, channels = compute_dtype(images.dtype), images.shape[1]
-    is_array = hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__")
-    if not is_array and not isinstance(value, list | tuple):
+    if not is_array(value) and not isinstance(value, list | tuple):
         return rounded(check_number(op, name, value), real)
     values = take_parameter(op, name, value, "input", images)
     if values.shape not in ((), (1,), (channels,)):

@@ -1,12 +1,12 @@
 """Moving boxes as `warp` moves their image."""
 
-from cuvision._core.arrays import backend_for, converted, device_of, new_result, take_arrays
+from cuvision._core.arrays import backend_for, converted, device_of, new_result
 from cuvision._core.boxes import FORMATS, as_floats, check_boxes
 from cuvision._core.casting import geometry_dtype
 from cuvision._core.checks import check_choice, check_flag
 from cuvision._core.dtypes import Array
 from cuvision._core.interchange import to_framework
-from cuvision._core.matrices import Mapping, joint_batch, take_matrix
+from cuvision._core.matrices import Mapping, joint_batch, take_mapped, take_matrix
 
 _EDGE_SHIFT = 0.5  # pixel i is centred on i for a matrix, and spans [i, i + 1] for a box
 
@@ -52,8 +52,7 @@ def transform_boxes(
     like, op = boxes, "transform_boxes"
     box_format = check_choice(op, "fmt", fmt, FORMATS)
     inverts = check_flag(op, "inverse", inverse)
-    (boxes,) = take_arrays(op, boxes=boxes)
-    boxes = check_boxes(op, "boxes", boxes, fmt, "...")
+    boxes = check_boxes(op, "boxes", take_mapped(op, "boxes", boxes, matrix), fmt, "...")
     matrices = take_matrix(op, matrix, "boxes", boxes)
     if matrices.ndim == 2:
         matrices, boxes, shape = matrices[None], boxes[None], boxes.shape

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from cuvision._core.arrays import take_arrays
 from cuvision._core.checks import check_flag, check_size
 from cuvision._core.dtypes import Array
 from cuvision._core.images import check_images
 from cuvision._core.interchange import to_framework
-from cuvision._core.matrices import Mapping, joint_batch, take_matrix
+from cuvision._core.matrices import Mapping, joint_batch, take_mapped, take_matrix
 from cuvision._core.sampling import check_sampling
 from cuvision._core.tones import take_tones
 from cuvision._ops.resampling import check_pixels, resample, take_result
@@ -81,7 +80,7 @@ def warp(
     sampling = check_sampling(op, mode, padding_mode)
     size = check_size(op, "output_size", output_size)
     inverts = not check_flag(op, "inverse", inverse)
-    (images,) = take_arrays(op, input=input)
+    images = take_mapped(op, "input", input, matrix)
     images, _ = check_images(op, images, layout, takes_uint8=True)
     matrix = take_matrix(op, matrix, "input", images)
     matrices = matrix if matrix.ndim == 3 else matrix[None]
