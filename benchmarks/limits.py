@@ -101,6 +101,7 @@ def _time_in_new_process(setup: str, statement: str, folder: str) -> float:
     code = "\n".join([*lines, "print(now() - start)"])
     path = os.pathsep.join([folder, str(Path(__file__).parents[1])])
     environment = {**os.environ, "CUVISION_CACHE_DIR": folder, "PYTHONPATH": path}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     return float(subprocess.check_output([sys.executable, "-c", code], env=environment))
 
 

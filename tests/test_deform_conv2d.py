@@ -10,6 +10,7 @@ from tests.reference.grid_sample import grid_sample
 from tests.support import (
     FLOATS,
     VIEWS,
+    Backend,
     assert_gradients,
     assert_refused,
     assert_sums,
@@ -245,3 +246,11 @@ def test_bad_input(backend, change, error, message):
     assert_refused(backend, cuvision.deform_conv2d, operands() | change, error, message)
     arguments = {"grad_output": noise(2, 2, 6, 7)} | operands() | change
     assert_refused(backend, cuvision.deform_conv2d_backward, arguments, error, message)
+
+
+@pytest.mark.parametrize("block_bytes", [1, 5000, 1 << 21])
+@pytest.mark.parametrize(("layout", "dtype"), [("NCHW", "f4"), ("NHWC", "f2")])
+def test_the_cpus_direct_kernel_in_blocks_of_any_size(monkeypatch, block_bytes, layout, dtype):
+    monkeypatch.setattr("cuvision._cpu.deform_conv2d_direct._BLOCK_BYTES", block_bytes)
+    monkeypatch.setattr("cuvision._ops.products.forward", None)
+    check(Backend(np), operands(10, 1, 2, (2, 3), dtype, (6, 21)), layout)

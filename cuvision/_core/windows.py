@@ -66,6 +66,9 @@ class Window(NamedTuple):
         return Block(*read[:2], *cuts)
 
 
+POINT = Window(1, 1, 1, 1, 1, 1, 0, 0)
+
+
 def _cut(start: int, stop: int, length: int) -> slice:
     start = min(max(start, 0), length - 1)
     return slice(start, min(max(stop, start + 1), length))

@@ -22,6 +22,7 @@ from cuvision._cpu.simd import Vector, cast, lane_numbers, maximum, minimum
 from cuvision._cpu.threads import share, spread, threads_for
 
 MAX_LANES = 32  # two cache lines of float32: enough work per tap to hide its bookkeeping
+SHORT_RUN_LANES = 8
 TILE = 128  # locations whose results are collected before they are written out
 
 # How a kernel reads a vector of channels: whole, its first lanes, with whatever follows them in the
@@ -42,7 +43,7 @@ def lanes_for(channels: int) -> int:
 
 def lanes_for_run(length: int) -> int:
     """For `load_run` and `store_run`, whose part-filled vectors are slow."""
-    return MAX_LANES if length >= MAX_LANES else 8
+    return MAX_LANES if length >= MAX_LANES else SHORT_RUN_LANES
 
 
 def vector_form(images: Array, group: int = 1) -> tuple[int, int]:

@@ -11,7 +11,9 @@ from cuvision._cpu.channels import lanes_for_run, load_run, store_run
 from cuvision._cpu.jit import Input, Output, Static, kernel
 from cuvision._cpu.planes import FILTER, Terms, slide_over_planes, suits_planes
 from cuvision._cpu.simd import fma
-from cuvision._cpu.windows import column_taps, for_each_block, row_taps, vector_at
+from cuvision._cpu.windows import for_each_block, pixels_from, row_taps, vector_at
+
+_MOST_LANES = 16  # four sums of these leave half of AVX2's registers free
 
 
 def convolve_depthwise(convolution: Convolution, bias: Array | None, out: Array) -> None:
@@ -26,7 +28,7 @@ def convolve_depthwise(convolution: Convolution, bias: Array | None, out: Array)
     filters[:-1], filters[-1] = weight.reshape(len(weight), -1).T, bias
 
     def work(source: Array, read: Block, room: Array, block: Block) -> None:
-        own, lanes = filters[:, block.channels], lanes_for_run(room.shape[1])
+        own, lanes = filters[:, block.channels], min(lanes_for_run(room.shape[1]), _MOST_LANES)
         _filter_pixels(source, window.between(read, block), own, room, lanes)
 
     for_each_block(work, images, window.read_by, out, 0.06 * out.size * window.taps)
@@ -37,20 +39,28 @@ def _filter_pixels(
     images: Input, window: Window, filters: Input, out: Output, lanes: Static
 ) -> None:
     """`filters` are [tap, channel], and end with the bias."""
-    count, channels, rows, columns = out.shape
+    (count, channels, rows, columns), steps = out.shape, images.strides
     for line in range(count * rows):
         image, row = divmod(line, rows)
         top, first_row, row_stop = row_taps(window, row, images)
-        for column in range(columns):
-            left, first, end = column_taps(window, column, images)
+        column = 0
+        while column < columns:
+            left, first, end, pixels, step = pixels_from(window, column, columns, images)
             for next_channel in range(0, channels, lanes):
                 channel, remaining = vector_at(next_channel, channels, lanes)
-                total = load_run(filters, (len(filters) - 1, channel), remaining, lanes)
+                start = image * steps[0] + channel * images.itemsize
+                a = b = c = d = load_run(filters, (len(filters) - 1, channel), remaining, lanes)
                 for down in range(first_row, row_stop):
-                    y = top + down * window.row_dilation
+                    read = start + (top + down * window.row_dilation) * steps[2]
                     for across in range(first, end):
-                        at = image, channel, y, left + across * window.column_dilation
+                        at = read + (left + across * window.column_dilation) * steps[3]
                         tap = down * window.columns + across
                         weights = load_run(filters, (tap, channel), remaining, lanes)
-                        total = fma(load_run(images, at, remaining, lanes), weights, total)
-                store_run(out, (image, channel, row, column), remaining, total, lanes)
+                        a = fma(load_run(images, at, remaining, lanes), weights, a)
+                        b = fma(load_run(images, at + step, remaining, lanes), weights, b)
+                        c = fma(load_run(images, at + 2 * step, remaining, lanes), weights, c)
+                        d = fma(load_run(images, at + 3 * step, remaining, lanes), weights, d)
+                for pixel in range(pixels):
+                    at_out = image, channel, row, column + pixel
+                    store_run(out, at_out, remaining, (a, b, c, d)[pixel], lanes)
+            column += pixels

@@ -10,9 +10,7 @@ from cuvision._cpu.conv2d_depthwise import convolve_depthwise
 from cuvision._cpu.jit import DenseInput, Input, Output, Static, kernel
 from cuvision._cpu.memory import load, peek
 from cuvision._cpu.simd import fma
-from cuvision._cpu.windows import column_taps, for_each_block, has_joined_taps, row_taps
-
-_PIXELS = 4  # that share each vector of weights; with 16 lanes, enough sums to keep AVX2 busy
+from cuvision._cpu.windows import for_each_block, has_joined_taps, pixels_from, row_taps
 
 
 def conv2d_direct(convolution: Convolution, bias: Array | None, out: Array) -> None:
@@ -20,21 +18,23 @@ def conv2d_direct(convolution: Convolution, bias: Array | None, out: Array) -> N
         convolve_depthwise(convolution, bias, out)
         return
     images, weight, window, _ = convolution
-    real, lanes = compute_dtype(out.dtype), 8 if len(weight) <= 8 * convolution.groups else 16
-    filters = _arrange_filters(weight, bias, convolution.groups, lanes, real)
+    filters = arrange_filters(weight, bias, convolution.groups, compute_dtype(out.dtype))
 
     def work(source: Array, read: Block, room: Array, block: Block) -> None:
-        _convolve(source, window.between(read, block), filters, room, lanes)
+        convolve_block(source, window.between(read, block), filters, room)
 
     cost = 0.03 * out.size * weight[0].size
     for_each_block(work, images, window.read_by, out, cost, mixes_channels=True)
 
 
-def _arrange_filters(
-    weight: Array, bias: Array | None, groups: int, lanes: int, real: DType
-) -> Array:
+def convolve_block(images: Array, window: Window, filters: Array, out: Array) -> None:
+    _convolve(images, window, filters, out, filters.shape[3])
+
+
+def arrange_filters(weight: Array, bias: Array | None, groups: int, real: DType) -> Array:
     """[group, vector, term, lane]. The terms go by tap, then channel, and end with the bias."""
     outputs, terms = len(weight) // groups, weight[0].size
+    lanes = 8 if outputs <= 8 else 16
     filters = aligned_empty((groups, -(-outputs // lanes), terms + 1, lanes), real)
     filters.fill(0)
     by_tap = weight.reshape(groups, outputs, *weight.shape[1:]).transpose(0, 3, 4, 2, 1)
@@ -61,11 +61,7 @@ def _convolve(
         channel, remaining = group * outputs + vector * lanes, outputs - vector * lanes
         column = 0
         while column < columns:
-            left, first, end = column_taps(window, column, images)
-            _, far_first, far_end = column_taps(window, column + _PIXELS - 1, images)
-            # Where the next pixels' taps differ, as at an edge, all four sums are of this one.
-            is_whole = column + _PIXELS <= columns and first == far_first and end == far_end
-            step = window.column_stride * steps[3] if is_whole else 0
+            left, first, end, pixels, step = pixels_from(window, column, columns, images)
             taps = end - first if is_joined and end > first else 1
             a = b = c = d = load(filters, (group, vector, terms - 1, 0), lanes)
             for down in range(first_row, row_stop):
@@ -81,6 +77,6 @@ def _convolve(
                         c = fma(weights, peek(images, at + 2 * step), c)
                         d = fma(weights, peek(images, at + 3 * step), d)
                         at += images.itemsize
-            for pixel in range(_PIXELS if is_whole else 1):
+            for pixel in range(pixels):
                 store_run(out, (image, channel, row, column), remaining, (a, b, c, d)[pixel], lanes)
                 column += 1

@@ -1,6 +1,7 @@
 """The columns of a deformable convolution, sampled a vector of channels at a time."""
 
 import functools
+from collections.abc import Callable
 
 from cuvision._core.blocks import Block
 from cuvision._core.convolutions import Convolution, Deformation, Runs, runs_of
@@ -25,13 +26,17 @@ def deform_conv2d(
     convolution: Convolution, deformation: Deformation, block: Block, columns: Array
 ) -> None:
     """From dense, channels-last images, fill a block's columns."""
-    runs, samples = (
-        runs_of(convolution, deformation),
-        samples_of(convolution, deformation, block),
-    )
-    images, lanes = convolution.images[block.images], lanes_for_run(runs.length)
-    work = functools.partial(_sample, images, *samples, runs, columns, lanes)
+    work = column_sampler(convolution, deformation, block, columns)
     spread(work, 0, columns[0, ..., 0].size, 0.4 * columns.size)
+
+
+def column_sampler(
+    convolution: Convolution, deformation: Deformation, block: Block, columns: Array
+) -> Callable[[int, int], None]:
+    """A function that fills the columns of a range of the block's pixels."""
+    runs, samples = runs_of(convolution, deformation), samples_of(convolution, deformation, block)
+    images, lanes = convolution.images[block.images], lanes_for_run(runs.length)
+    return functools.partial(_sample, images, *samples, runs, columns, lanes)
 
 
 @kernel

@@ -53,7 +53,9 @@ def slide_over_planes(images: Array, window: Window, method: int, terms: Terms, 
     lanes = lanes_for_run(out.shape[3])
 
     def work(start: int, stop: int) -> None:
-        ring = np.full((lines, stride, length), -np.inf if method == MAX else 0, real)
+        # With room around it, or two threads' rings would share a cache line.
+        room = np.full((lines + 2, stride, length), -np.inf if method == MAX else 0, real)
+        ring = room[1:-1]
         _slide(images, window, places, *terms, ring, out, method, lanes, start, stop)
 
     cost = 0.15 * images.size + 0.04 * out.size * window.taps
@@ -104,8 +106,8 @@ def _slide(
                     elif method == MEAN:
                         part += values
                     else:
-                        total = fma(values, peek(first_terms, (weights + across,)), total)
-                if method == MEAN:
+                        part = fma(values, peek(first_terms, (weights + across,)), part)
+                if method != MAX:  # a sum for each row, so that rows need not wait for each other
                     total += part
             if method == MEAN:
                 total = total / (load(second_terms, (column,), lanes) * peek(first_terms, (row,)))

@@ -8,12 +8,13 @@ from cuvision._core.blocks import Block, blocks_of, even_slices
 from cuvision._core.dtypes import Array, compute_dtype
 from cuvision._core.staging import channels_last, filling
 from cuvision._core.windows import Window
-from cuvision._cpu.channels import ALL_SLABS_BYTES, MAX_LANES
+from cuvision._cpu.channels import ALL_SLABS_BYTES, MAX_LANES, SHORT_RUN_LANES
 from cuvision._cpu.jit import inline
 from cuvision._cpu.simd import maximum, minimum
 from cuvision._cpu.threads import share, threads_for
 
 _BLOCK_BYTES = 1 << 21  # smaller blocks lose more to Python than they gain from the cache
+_PIXELS = 4  # that share each vector of weights; with 16 lanes, enough sums to keep AVX2 busy
 
 # Along one axis: the pixel of a window's tap 0, its first tap on the image, and the end of those.
 Taps: TypeAlias = tuple[int, int, int]
@@ -55,7 +56,7 @@ def for_each_block(
 
     `reach` gives the block of `images` that one of `out` needs. The sums take `cost` nanoseconds.
     """
-    threads = threads_for(cost + 0.3 * (images.size + out.size))
+    threads = threads_for(cost + 0.4 * (images.size + out.size))
     planned = plan_blocks(images, out, threads, mixes_channels or has_runs(out))
     pairs = [(reach(block, images.shape[2:]), block) for blocks in planned for block in blocks]
     # A wide or dilated window would have each block stage much of what the others do.
@@ -90,7 +91,7 @@ def vector_at(channel: int, channels: int, lanes: int) -> tuple[int, int]:
 
     A last long vector is moved back over the one before it, which spares the inner loops a branch.
     """
-    if lanes == MAX_LANES:
+    if lanes > SHORT_RUN_LANES:
         return minimum(channel, channels - lanes), lanes
     return channel, channels - channel
 
@@ -113,6 +114,21 @@ def row_taps(window: Window, row: int, images: Array) -> Taps:
 def column_taps(window: Window, column: int, images: Array) -> Taps:
     start = column * window.column_stride - window.left
     return _taps_inside(start, window.columns, window.column_dilation, images.shape[3])
+
+
+@inline
+def pixels_from(
+    window: Window, column: int, columns: int, images: Array
+) -> tuple[int, int, int, int, int]:
+    """For a kernel with four sums: `column_taps`, how many pixels share them, and their step.
+
+    Where the next pixels' taps differ, as at an edge, all four sums are of this one.
+    """
+    left, first, end = column_taps(window, column, images)
+    _, far_first, far_end = column_taps(window, column + _PIXELS - 1, images)
+    if column + _PIXELS <= columns and first == far_first and end == far_end:
+        return left, first, end, _PIXELS, window.column_stride * images.strides[3]
+    return left, first, end, 1, 0
 
 
 @inline

@@ -173,6 +173,9 @@ def _layers(data: _Data) -> Iterator[Sample]:
     yield from both_ways(
         grads, cuvision.deform_conv2d, images, offset, weight, bias, padding=1, mask=mask
     )
+    # On the CPU, a result this wide takes the direct kernel.
+    wide = data.images(_CHANNELS), data.images(18), weight
+    yield _call(cuvision.deform_conv2d, *wide, padding=1, layout=data.layout)
     arguments = images, weight, bias, 1, 1
     for algo in ("direct", "gemm", "winograd"):
         yield _call(nn.conv2d, *arguments, algo=algo, layout=data.layout)

@@ -141,8 +141,12 @@ def _best_for(convolution: Convolution, dtype: DType, is_forward: bool) -> Modul
         and product_dtype(convolution, dtype) == real  # tensor cores gain more than Winograd would
     ):
         return conv2d_winograd
-    # The CPU's direct kernel multiplies as fast as BLAS, once it has rearranged the filters.
-    is_worth_arranging = columns >= _LEAST_DIRECT_COLUMNS and pixels >= 8 * channels[1]
-    if is_forward and type(images) is np.ndarray and window.taps > 1 and is_worth_arranging:
-        return conv2d_direct
-    return conv2d_gemm
+    is_direct = is_forward and window.taps > 1 and suits_direct_kernel(convolution)
+    return conv2d_direct if is_direct else conv2d_gemm
+
+
+def suits_direct_kernel(convolution: Convolution) -> bool:
+    """The CPU's multiplies as fast as BLAS, given pixels enough to repay arranging filters."""
+    images, weight, _, (rows, columns) = convolution
+    is_long = len(images) * rows * columns >= 8 * len(weight) // convolution.groups
+    return type(images) is np.ndarray and columns >= _LEAST_DIRECT_COLUMNS and is_long

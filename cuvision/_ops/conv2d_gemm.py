@@ -5,10 +5,9 @@ from cuvision._core.blocks import Block
 from cuvision._core.convolutions import Convolution
 from cuvision._core.dtypes import Array, DType, compute_dtype, is_half
 from cuvision._core.staging import channels_last, clear, copy_images, dense, filling, pixels_of
-from cuvision._core.windows import Window
+from cuvision._core.windows import POINT
 from cuvision._ops import products
 
-_POINT = Window(1, 1, 1, 1, 1, 1, 0, 0)
 _LEAST_PLANE = 256  # pixels; smaller images are better multiplied several at a time
 
 
@@ -34,7 +33,7 @@ def _convolve(convolution: Convolution, dtype: DType, bias: Array | None, out: A
 def input_gradient(convolution: Convolution, grads: Array, out: Array) -> None:
     real = compute_dtype(out.dtype)
     if _is_own_columns(convolution):
-        back = Convolution(grads, convolution.weight.swapaxes(0, 1), _POINT, out.shape[2:])
+        back = Convolution(grads, convolution.weight.swapaxes(0, 1), POINT, out.shape[2:])
         _convolve(back, real, None, out)
         return
     window, fold = convolution.window, backend_for(out, "fold")
@@ -57,13 +56,13 @@ def _without_stride(convolution: Convolution) -> Convolution:
     if window.taps > 1 or window.top or window.left:
         return convolution
     return Convolution(
-        images[..., :: window.row_stride, :: window.column_stride], weight, _POINT, size
+        images[..., :: window.row_stride, :: window.column_stride], weight, POINT, size
     )
 
 
 def _is_own_columns(convolution: Convolution) -> bool:
     images, _, window, size = convolution
-    return window == _POINT and images.shape[2:] == size and convolution.groups == 1
+    return window == POINT and images.shape[2:] == size and convolution.groups == 1
 
 
 def _unfolder(convolution: Convolution, dtype: DType) -> products.Unfold:

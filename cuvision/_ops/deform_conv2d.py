@@ -25,6 +25,7 @@ from cuvision._core.images import Form
 from cuvision._core.interchange import to_framework
 from cuvision._core.staging import channels_last
 from cuvision._ops import products
+from cuvision._ops.conv2d_algorithms import suits_direct_kernel
 
 _DIFFERENTIABLE = ("input", "offset", "weight", "bias", "mask")
 
@@ -97,8 +98,12 @@ def deform_conv2d(
         else:
             multiplied = products.product_dtype(convolution, dtype)
             convolution = _channels_last(rounded_to(convolution, dtype), multiplied)
-            unfold = _unfolder(convolution, deformation)
-            products.forward(convolution, unfold, multiplied, bias, form.planes(result))
+            planes = form.planes(result)
+            if convolution.groups == 1 and suits_direct_kernel(convolution):
+                backend_for(result, "deform_conv2d_direct")(convolution, deformation, bias, planes)
+            else:
+                unfold = _unfolder(convolution, deformation)
+                products.forward(convolution, unfold, multiplied, bias, planes)
     return to_framework(result, input)
 
 
