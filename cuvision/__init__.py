@@ -3,12 +3,13 @@
 from cuvision import nn
 from cuvision._core.casting import autocast
 from cuvision._core.detections import Detections
+from cuvision._core.frameworks import to_framework
 from cuvision._core.gradients import (
     DeformConv2dGradients,
     GridSampleGradients,
     MSDeformAttnGradients,
 )
-from cuvision._core.interchange import from_dlpack, to_framework
+from cuvision._core.interchange import from_dlpack
 from cuvision._cpu.threads import get_num_threads, set_num_threads
 from cuvision._diagnostics.info import Info, info
 from cuvision._ops.affine_grid import affine_grid, affine_grid_backward

@@ -74,8 +74,8 @@ pairwise(const box_t* __restrict__ first, BoxLayout first_layout, const box_t* _
 // A thread owns one pair.
 extern "C" __global__ void __launch_bounds__(THREADS)
 paired(const box_t* __restrict__ first, BoxLayout first_layout, const box_t* __restrict__ second,
-       BoxLayout second_layout, int metric, int64 start, int64 count, int64 per_image, int64 image_step, int64 pair_step,
-       real* __restrict__ out) {
+       BoxLayout second_layout, int metric, int64 start, int64 count, int64 per_image, int64 image_step,
+       int64 pair_step, real* __restrict__ out) {
   const int64 pair = start + int64(blockIdx.x) * THREADS + threadIdx.x;
   if (pair >= count) return;
   const int64 image = pair / per_image, place = pair - image * per_image;

@@ -130,7 +130,8 @@ struct Footprint {
 #pragma unroll
         for (int corner = 0; corner < 4; ++corner) {
           const int pixel_y = corner & 2 ? ys.second : ys.first, pixel_x = corner & 1 ? xs.second : xs.first;
-          const real weight = (corner & 2 ? ys.fraction : 1 - ys.fraction) * (corner & 1 ? xs.fraction : 1 - xs.fraction);
+          const real weight =
+              (corner & 2 ? ys.fraction : 1 - ys.fraction) * (corner & 1 ? xs.fraction : 1 - xs.fraction);
           visit(pixel_y, pixel_x, weight * share);
         }
       }

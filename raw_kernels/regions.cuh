@@ -69,7 +69,9 @@ struct Edges {
         limit(size - (METHOD != MAX)) {}
 
   template <class Visit> INLINE void for_each_tap(int bin, Visit visit) const {
-    const auto pixel_at = [&](real edge) { return int(at_most<index_t>(index_t(clamped<real>(edge + origin, 0, real(limit))), limit)); };
+    const auto pixel_at = [&](real edge) {
+      return int(at_most<index_t>(index_t(clamped<real>(edge + origin, 0, real(limit))), limit));
+    };
     const int start = pixel_at(floor(real(bin) * bin_length)), stop = pixel_at(ceil(real(bin + 1) * bin_length));
     const real weight = 1 / real(stop - start);
 #pragma unroll 1

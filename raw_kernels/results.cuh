@@ -10,7 +10,8 @@ struct Result {
   int has_packs;  // whether each pack of channels is adjacent, and aligned to its size or to 16 bytes
 };
 
-template <class T> INLINE void store_as(const Pack& pack, void* output, index_t at, const Result& result, int remaining) {
+template <class T>
+INLINE void store_as(const Pack& pack, void* output, index_t at, const Result& result, int remaining) {
   struct alignas(PACK * sizeof(T) < 16 ? PACK * sizeof(T) : 16) Stored { T channel[PACK]; } stored;
 #pragma unroll
   for (int c = 0; c < PACK; ++c) stored.channel[c] = stored_as<T>(pack.channel[c]);

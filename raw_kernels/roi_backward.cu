@@ -58,7 +58,8 @@ struct Item {
   }
 
   // Shares the bin's gradient among its pixels within `window`.
-  INLINE void spread(const data_t* __restrict__ grads, const Footprint& footprint, Window window, real* gradient) const {
+  INLINE void spread(const data_t* __restrict__ grads, const Footprint& footprint, Window window,
+                     real* gradient) const {
     const Pack grad = read(grads);
     const auto add = adder(gradient);
     const index_t row_step = plan.target.row_step, column_step = plan.target.column_step;
@@ -147,7 +148,8 @@ INLINE void gather(const Plan& plan, const PixelTaps& table, int number, int ima
 // search all of it.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
 by_regions(const data_t* __restrict__ grads, Images from, const data_t* __restrict__ input, Images source,
-           const real* corners, Boxes boxes, Bins bins, Job job, int first_region, int* maxima, real* gradient, Images target) {
+           const real* corners, Boxes boxes, Bins bins, Job job, int first_region, int* maxima, real* gradient,
+           Images target) {
   const Plan given = {from, source, target, bins, job};
   const Plan& plan = seldom_read(given);
   __syncthreads();
@@ -190,8 +192,10 @@ by_windows(const data_t* __restrict__ grads, Images from, const real* corners, B
     rest /= base;
     return digit;
   };
-  const int64 channel = (int64(next_digit(job.groups)) * PACK << job.lane_bits) + (threadIdx.x & ((1 << job.lane_bits) - 1));
-  const int left = next_digit(job.windows_across) * job.window_side, top = next_digit(job.windows_down) * job.window_side;
+  const int lane = threadIdx.x & ((1 << job.lane_bits) - 1);
+  const int64 channel = (int64(next_digit(job.groups)) * PACK << job.lane_bits) + lane;
+  const int left = next_digit(job.windows_across) * job.window_side;
+  const int top = next_digit(job.windows_down) * job.window_side;
   if (rest >= target.batch || channel >= from.channels) return;
   const int image = int(rest);
   const Window window = {top, top + at_most(target.height - top, job.window_side), left,

@@ -78,7 +78,8 @@ roi_forward(const data_t* __restrict__ input, Pyramid pyramid, const real* __res
       if (channel >= last_channel) break;
       const int row = by_columns.divide(bin), column = bin - row * columns;
       const int remaining = pyramid.channels - int(channel);
-      const index_t own = channel * bins.group * channel_step + (index_t(top + row) * bins.columns + left + column) * bin_step;
+      const index_t own =
+          channel * bins.group * channel_step + (index_t(top + row) * bins.columns + left + column) * bin_step;
       const Pack pooled = pool(row, column, PackReader(input + own, bins.group * channel_step, remaining));
       const index_t at = number * result.image_step + channel * result.channel_step + (top + row) * result.row_step +
                          (left + column) * result.column_step;

@@ -1,4 +1,4 @@
-"""What NumPy's own DLPack leaves out: bfloat16, and care for producers that are not whole."""
+"""What NumPy's own DLPack leaves out: bfloat16, empty pointers, and writable views."""
 
 import ctypes
 from types import SimpleNamespace

@@ -6,7 +6,7 @@ from typing import Any
 
 from cuvision._core.arrays import converted, new_result
 from cuvision._core.dtypes import Array, DType, compute_dtype, is_float
-from cuvision._core.interchange import to_framework
+from cuvision._core.frameworks import to_framework
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,4 +1,4 @@
-"""Other frameworks' arrays as NumPy or CuPy views, and back."""
+"""Other frameworks' arrays as NumPy or CuPy views."""
 
 import sys
 from types import ModuleType
@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from cuvision._core import dlpack
-from cuvision._core.allocation import address_of
 from cuvision._core.dtypes import Array
+from cuvision._core.frameworks import is_instance, is_tensorflows
 
 # DLDeviceType: the CPU and pinned memory; CUDA, ROCm and CUDA's managed memory; the rest.
 HOST_DEVICES = (1, 3, 11)
@@ -37,92 +37,15 @@ def from_dlpack(array: Any) -> Array:
     return view_array("from_dlpack", "array", array)
 
 
-def to_framework(array: Array, like: Any) -> Any:
-    """Give a NumPy or CuPy array as the kind of array that `like` is, on the device it is on.
-
-    The memory is shared where the framework allows it.
-
-    Parameters
-    ----------
-    array : numpy.ndarray or cupy.ndarray
-    like
-        A torch, JAX or TensorFlow array. For anything else, `array` is returned as it is.
-
-    Examples
-    --------
-    >>> import numpy as np, cuvision
-    >>> cuvision.to_framework(np.arange(3), like=np.zeros(1))
-    array([0, 1, 2])
-    """
-    if not isinstance(array, np.ndarray) and not _is_instance(array, "cupy", "ndarray"):
-        raise TypeError(
-            f"to_framework: array must be a NumPy or CuPy array, got {type(array).__name__}; "
-            "call cuvision.from_dlpack on it first"
-        )
-    if type(like) is type(array):
-        return array
-    if isinstance(array, np.ndarray):
-        return _export(array, like, on_gpu=False)
-    with array.device:  # CuPy orders an export after the current device's stream
-        return _export(array, like, on_gpu=True)
-
-
-def _export(array: Array, like: Any, on_gpu: bool) -> Any:
-    is_torch = _is_instance(like, "torch", "Tensor")
-    if not is_torch and not is_immutable(like):
-        return array
-    if not on_gpu and not (array.dtype.isnative and array.flags.aligned):
-        array = array.astype(array.dtype.newbyteorder("="))
-    if is_torch:
-        is_reversed = any(stride < 0 for stride in array.strides)  # which torch cannot be
-        shareable = array.copy() if is_reversed else array
-        return sys.modules["torch"].from_dlpack(dlpack.exportable(shareable))
-    if _is_instance(like, "jax", "Array"):
-        jax = sys.modules["jax"]
-        if on_gpu:
-            return jax.dlpack.from_dlpack(array if array.flags.c_contiguous else array.copy())
-        cpus, own = jax.devices("cpu"), getattr(like, "device", None)
-        return jax.device_put(array, own if own in cpus else cpus[0], may_alias=True)
-    return _export_to_tensorflow(array, on_gpu)
-
-
-def _export_to_tensorflow(array: Array, on_gpu: bool) -> Any:
-    tensorflow = sys.modules["tensorflow"]
-    # TensorFlow aborts the process on imported memory that is not aligned as its own is.
-    is_shareable = array.flags.c_contiguous and array.size and address_of(array) % 64 == 0
-    if on_gpu:
-        array = array if is_shareable else array.copy()
-        # It takes a bare capsule, so it cannot name a stream to be ordered on.
-        sys.modules["cupy"].cuda.get_current_stream().synchronize()
-    elif not (is_shareable and array.flags.writeable):
-        with tensorflow.device("CPU"):
-            return tensorflow.convert_to_tensor(array)
-    return tensorflow.experimental.dlpack.from_dlpack(dlpack.exportable(array).__dlpack__())
-
-
 def is_array(value: Any) -> bool:
     return hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__")
 
 
-def is_immutable(value: Any) -> bool:
-    """Whether an array's framework counts on its never changing."""
-    return _is_instance(value, "jax", "Array") or _is_tensorflows(value)
-
-
-def _is_tensorflows(value: Any) -> bool:
-    return any(_is_instance(value, "tensorflow", name) for name in ("Tensor", "Variable"))
-
-
-def _is_instance(value: Any, module: str, name: str) -> bool:
-    """isinstance with no import: a library that is not loaded has made no arrays."""
-    return isinstance(value, getattr(sys.modules.get(module), name, ()))
-
-
 def view_array(op: str, name: str, value: Any) -> Array:
     """`from_dlpack`, with errors that name an op and its argument."""
-    if _is_instance(value, "cupy", "ndarray"):
+    if is_instance(value, "cupy", "ndarray"):
         return value
-    if _is_instance(value, "numpy.ma", "MaskedArray"):
+    if is_instance(value, "numpy.ma", "MaskedArray"):
         raise TypeError(f"{op}: {name} has a mask, which would be ignored; pass {name}.filled(...)")
     if isinstance(value, np.ndarray):
         return np.asarray(value)
@@ -130,18 +53,18 @@ def view_array(op: str, name: str, value: Any) -> Array:
         raise ValueError(
             f"{op}: {name} requires a gradient, which cuvision cannot record; pass {name}.detach()"
         )
-    if _is_instance(value, "torch", "Tensor"):
+    if is_instance(value, "torch", "Tensor"):
         value = _ready_torch(op, name, value)
-    elif _is_instance(value, "jax.core", "Tracer"):
+    elif is_instance(value, "jax.core", "Tracer"):
         raise TypeError(
             f"{op}: {name} is being traced by JAX; call this outside jit, vmap and grad, "
             "or use one of the functions in cuvision.jax"
         )
-    elif _is_instance(value, "jax", "Array") and value.is_deleted():
+    elif is_instance(value, "jax", "Array") and value.is_deleted():
         raise ValueError(f"{op}: {name} has been deleted, or donated to a jitted function")
-    elif _is_tensorflows(value):
+    elif is_tensorflows(value):
         value = _ready_tensorflow(op, name, value)
-    elif _is_instance(value, "onnxruntime", "OrtValue"):
+    elif is_instance(value, "onnxruntime", "OrtValue"):
         return _view_ort_value(op, name, value)
     # DLPack comes first: the other protocol cannot describe bfloat16.
     if hasattr(value, "__dlpack__"):

@@ -8,8 +8,9 @@ import numpy as np
 
 from cuvision._core.allocation import address_of
 from cuvision._core.dtypes import Array, DType
+from cuvision._core.frameworks import is_immutable
 from cuvision._core.images import check_result_dtype
-from cuvision._core.interchange import is_immutable, view_array
+from cuvision._core.interchange import view_array
 
 _MOST_WORK = 100_000  # steps in NumPy's search for a shared element, which may be exponential
 

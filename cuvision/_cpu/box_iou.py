@@ -6,6 +6,7 @@ import math
 from cuvision._core.boxes import COMPLETE, GENERALIZED, IOS, Comparison
 from cuvision._core.dtypes import Array
 from cuvision._cpu.boxes import BOX_FIELDS, Shape, intersection
+from cuvision._cpu.channels import store_run
 from cuvision._cpu.functions import arctan2
 from cuvision._cpu.jit import Input, Output, Static, inline, kernel
 from cuvision._cpu.memory import (
@@ -18,7 +19,6 @@ from cuvision._cpu.memory import (
     splat_fields,
     store,
     store_fields,
-    store_first,
     zero_of,
 )
 from cuvision._cpu.shapes import FIELDS, LANES, area_of, overlap, reader_for
@@ -72,10 +72,8 @@ def _write_run(out: Array, at: int, count: int, run: Vector) -> None:
         store(lanes, (0,), run)
         for lane in range(minimum(count, LANES)):
             store(out, at + lane * step, peek(lanes, (lane,)))
-    elif count >= LANES:
-        store(out, at, run)
     else:
-        store_first(out, at, count, run)
+        store_run(out, at, count, run, LANES)
 
 
 @kernel

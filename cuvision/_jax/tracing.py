@@ -8,7 +8,8 @@ import numpy as np
 
 from cuvision._core.arrays import converted, take_named_arrays
 from cuvision._core.dtypes import DType
-from cuvision._core.interchange import is_array, to_framework
+from cuvision._core.frameworks import to_framework
+from cuvision._core.interchange import is_array
 from cuvision._core.lending import lending
 from cuvision._jax.callback import NO_AUTOCAST, Callback
 from cuvision._jax.program import Arrays, Op, Plan, run

@@ -7,8 +7,8 @@ from cuvision._core.arrays import backend_for, converted, full_beside, new_resul
 from cuvision._core.batches import in_rows
 from cuvision._core.checks import check_flag, check_integer
 from cuvision._core.dtypes import Array, compute_dtype
+from cuvision._core.frameworks import to_framework
 from cuvision._core.gradients import check_grad_output, gradient_dtype
-from cuvision._core.interchange import to_framework
 from cuvision._core.sampling import check_align_corners
 
 

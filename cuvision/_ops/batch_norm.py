@@ -17,9 +17,10 @@ from cuvision._core.arrays import (
 )
 from cuvision._core.checks import check_flag, check_number
 from cuvision._core.dtypes import Array, compute_dtype
+from cuvision._core.frameworks import to_framework
 from cuvision._core.gradients import BatchNormGradients, check_grad_output, hand_back, new_gradients
 from cuvision._core.images import as_planes, check_data, check_layout
-from cuvision._core.interchange import to_framework, view_array
+from cuvision._core.interchange import view_array
 from cuvision._core.normalization import Normalization
 from cuvision._core.outputs import check_writable
 

@@ -4,7 +4,7 @@ from cuvision._core.arrays import backend_for, device_of, take_arrays
 from cuvision._core.boxes import FORMATS, XYXY, XYXYXYXY, as_floats, check_boxes
 from cuvision._core.checks import check_choice
 from cuvision._core.dtypes import INDEX, Array
-from cuvision._core.interchange import to_framework
+from cuvision._core.frameworks import to_framework
 
 
 def box_area(boxes: Array, fmt: str = "xyxy") -> Array:

@@ -7,7 +7,7 @@ from cuvision._core.boxes import FORMATS, WIDTHS, XYWH, XYXY, as_floats, check_b
 from cuvision._core.casting import geometry_dtype
 from cuvision._core.checks import check_choice
 from cuvision._core.dtypes import INDEX, Array
-from cuvision._core.interchange import to_framework
+from cuvision._core.frameworks import to_framework
 
 
 def box_convert(boxes: Array, in_fmt: str, out_fmt: str) -> Array:

@@ -19,7 +19,7 @@ from cuvision._core.boxes import (
 )
 from cuvision._core.checks import check_choice, check_flag, check_number
 from cuvision._core.dtypes import FLOAT64, Array, compute_dtype, is_float
-from cuvision._core.interchange import to_framework
+from cuvision._core.frameworks import to_framework
 from cuvision._core.outputs import take_output
 
 

@@ -8,7 +8,7 @@ from cuvision._core.boxes import check_boxes
 from cuvision._core.casting import geometry_dtype
 from cuvision._core.checks import check_number, check_threshold
 from cuvision._core.dtypes import FLOAT32, Array, compute_dtype, exact_float_dtype
-from cuvision._core.interchange import to_framework
+from cuvision._core.frameworks import to_framework
 
 _OP = "clip_boxes_to_image"
 

@@ -12,8 +12,8 @@ from cuvision._core.convolutions import (
     take_operands,
 )
 from cuvision._core.dtypes import Array, compute_dtype
+from cuvision._core.frameworks import to_framework
 from cuvision._core.gradients import Conv2dGradients, check_grad_output, hand_back, new_gradients
-from cuvision._core.interchange import to_framework
 from cuvision._ops.conv2d_algorithms import choose_algorithm
 
 _DIFFERENTIABLE = ("input", "weight", "bias")

@@ -15,6 +15,7 @@ from cuvision._core.convolutions import (
     take_operands,
 )
 from cuvision._core.dtypes import Array, DType, compute_dtype
+from cuvision._core.frameworks import to_framework
 from cuvision._core.gradients import (
     DeformConv2dGradients,
     check_grad_output,
@@ -22,7 +23,6 @@ from cuvision._core.gradients import (
     new_gradients,
 )
 from cuvision._core.images import Form
-from cuvision._core.interchange import to_framework
 from cuvision._core.staging import channels_last
 from cuvision._ops import products
 from cuvision._ops.conv2d_algorithms import suits_direct_kernel

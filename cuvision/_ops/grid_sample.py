@@ -7,6 +7,7 @@ from cuvision._core.arrays import backend_for, converted, full_beside, readable_
 from cuvision._core.batches import in_rows
 from cuvision._core.checks import check_flag
 from cuvision._core.dtypes import UINT8, Array, compute_dtype
+from cuvision._core.frameworks import to_framework
 from cuvision._core.gradients import (
     GridSampleGradients,
     check_grad_output,
@@ -14,7 +15,6 @@ from cuvision._core.gradients import (
     gradient_dtype,
 )
 from cuvision._core.images import as_planes, check_images, result_shape, shape_of
-from cuvision._core.interchange import to_framework
 from cuvision._core.sampling import NEAREST, Sampling, check_sampling
 from cuvision._core.tones import take_tones
 from cuvision._ops.resampling import check_pixels, resample, take_result

@@ -2,7 +2,7 @@
 
 from cuvision._core.arrays import backend_for, full_beside, take_named_arrays
 from cuvision._core.dtypes import FLOAT32, Array
-from cuvision._core.interchange import to_framework
+from cuvision._core.frameworks import to_framework
 
 
 def masks_to_boxes(masks: Array) -> Array:

@@ -19,6 +19,7 @@ from cuvision._core.arrays import (
 from cuvision._core.attention import MAX_LEVELS, Attention
 from cuvision._core.checks import check_flag
 from cuvision._core.dtypes import Array, compute_dtype
+from cuvision._core.frameworks import to_framework
 from cuvision._core.gradients import (
     MSDeformAttnGradients,
     check_grad_output,
@@ -26,7 +27,6 @@ from cuvision._core.gradients import (
     gradient_dtype,
 )
 from cuvision._core.images import check_data
-from cuvision._core.interchange import to_framework
 
 _DIFFERENTIABLE = ("value", "sampling_locations", "attention_weights")
 

@@ -20,7 +20,7 @@ from cuvision._core.casting import geometry_dtype
 from cuvision._core.checks import check_choice, check_flag, check_integer, check_threshold
 from cuvision._core.detections import Detections, field_shapes
 from cuvision._core.dtypes import INDEX, Array, DType, compute_dtype, exact_float_dtype
-from cuvision._core.interchange import to_framework
+from cuvision._core.frameworks import to_framework
 from cuvision._core.suppression import Selection, check_suppression
 
 _OP = "multiclass_nms"

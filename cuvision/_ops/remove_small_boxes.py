@@ -4,7 +4,7 @@ from cuvision._core.arrays import backend_for, converted, full_beside, take_arra
 from cuvision._core.boxes import check_boxes
 from cuvision._core.checks import check_threshold
 from cuvision._core.dtypes import INDEX, Array, compute_dtype, exact_float_dtype
-from cuvision._core.interchange import to_framework
+from cuvision._core.frameworks import to_framework
 
 
 def remove_small_boxes(boxes: Array, min_size: float) -> Array:

@@ -5,6 +5,7 @@ from typing import Any
 from cuvision._core.arrays import backend_for, full_beside, new_result
 from cuvision._core.checks import check_flag
 from cuvision._core.dtypes import Array
+from cuvision._core.frameworks import to_framework
 from cuvision._core.gradients import check_grad_output
 from cuvision._core.images import (
     as_planes,
@@ -14,7 +15,6 @@ from cuvision._core.images import (
     shape_of,
     with_pixels,
 )
-from cuvision._core.interchange import to_framework
 from cuvision._core.outputs import take_output
 from cuvision._core.regions import Bins, Level, Regions, count_regions, take_regions
 

@@ -5,7 +5,7 @@ from cuvision._core.boxes import FORMATS, as_floats, check_boxes
 from cuvision._core.casting import geometry_dtype
 from cuvision._core.checks import check_choice, check_flag
 from cuvision._core.dtypes import Array
-from cuvision._core.interchange import to_framework
+from cuvision._core.frameworks import to_framework
 from cuvision._core.matrices import Mapping, joint_batch, take_mapped, take_matrix
 
 _EDGE_SHIFT = 0.5  # pixel i is centred on i for a matrix, and spans [i, i + 1] for a box

@@ -5,8 +5,8 @@ from typing import Any
 
 from cuvision._core.checks import check_flag, check_size
 from cuvision._core.dtypes import Array
+from cuvision._core.frameworks import to_framework
 from cuvision._core.images import check_images
-from cuvision._core.interchange import to_framework
 from cuvision._core.matrices import Mapping, joint_batch, take_mapped, take_matrix
 from cuvision._core.sampling import check_sampling
 from cuvision._core.tones import take_tones

@@ -1,0 +1,87 @@
+"""Telling other frameworks' arrays apart, and giving ours back as theirs."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from cuvision._core import dlpack
+from cuvision._core.allocation import address_of
+from cuvision._core.dtypes import Array
+
+
+def to_framework(array: Array, like: Any) -> Any:
+    """Give a NumPy or CuPy array as the kind of array that `like` is, on the device it is on.
+
+    The memory is shared where the framework allows it.
+
+    Parameters
+    ----------
+    array : numpy.ndarray or cupy.ndarray
+    like
+        A torch, JAX or TensorFlow array. For anything else, `array` is returned as it is.
+
+    Examples
+    --------
+    >>> import numpy as np, cuvision
+    >>> cuvision.to_framework(np.arange(3), like=np.zeros(1))
+    array([0, 1, 2])
+    """
+    if not isinstance(array, np.ndarray) and not is_instance(array, "cupy", "ndarray"):
+        raise TypeError(
+            f"to_framework: array must be a NumPy or CuPy array, got {type(array).__name__}; "
+            "call cuvision.from_dlpack on it first"
+        )
+    if type(like) is type(array):
+        return array
+    if isinstance(array, np.ndarray):
+        return _export(array, like, on_gpu=False)
+    with array.device:  # CuPy orders an export after the current device's stream
+        return _export(array, like, on_gpu=True)
+
+
+def _export(array: Array, like: Any, on_gpu: bool) -> Any:
+    is_torch = is_instance(like, "torch", "Tensor")
+    if not is_torch and not is_immutable(like):
+        return array
+    if not on_gpu and not (array.dtype.isnative and array.flags.aligned):
+        array = array.astype(array.dtype.newbyteorder("="))
+    if is_torch:
+        is_reversed = any(stride < 0 for stride in array.strides)  # which torch cannot be
+        shareable = array.copy() if is_reversed else array
+        return sys.modules["torch"].from_dlpack(dlpack.exportable(shareable))
+    if is_instance(like, "jax", "Array"):
+        jax = sys.modules["jax"]
+        if on_gpu:
+            return jax.dlpack.from_dlpack(array if array.flags.c_contiguous else array.copy())
+        cpus, own = jax.devices("cpu"), getattr(like, "device", None)
+        return jax.device_put(array, own if own in cpus else cpus[0], may_alias=True)
+    return _export_to_tensorflow(array, on_gpu)
+
+
+def _export_to_tensorflow(array: Array, on_gpu: bool) -> Any:
+    tensorflow = sys.modules["tensorflow"]
+    # TensorFlow aborts the process on imported memory that is not aligned as its own is.
+    is_shareable = array.flags.c_contiguous and array.size and address_of(array) % 64 == 0
+    if on_gpu:
+        array = array if is_shareable else array.copy()
+        # It takes a bare capsule, so it cannot name a stream to be ordered on.
+        sys.modules["cupy"].cuda.get_current_stream().synchronize()
+    elif not (is_shareable and array.flags.writeable):
+        with tensorflow.device("CPU"):
+            return tensorflow.convert_to_tensor(array)
+    return tensorflow.experimental.dlpack.from_dlpack(dlpack.exportable(array).__dlpack__())
+
+
+def is_immutable(value: Any) -> bool:
+    """Whether an array's framework counts on its never changing."""
+    return is_instance(value, "jax", "Array") or is_tensorflows(value)
+
+
+def is_tensorflows(value: Any) -> bool:
+    return any(is_instance(value, "tensorflow", name) for name in ("Tensor", "Variable"))
+
+
+def is_instance(value: Any, module: str, name: str) -> bool:
+    """isinstance with no import: a library that is not loaded has made no arrays."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
