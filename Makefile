@@ -19,10 +19,13 @@ else ifneq ($(and $(wildcard /dev/kfd),$(shell command -v hipcc)),)
 GPU ?= rocm
 endif
 # CuPy compiles at run time and convolutions call BLAS, so these are needed beside a bare driver.
-# The sanitizer is for gpu-report. CUDA 12's wheel of it cannot be run.
 TOOLKIT_cuda12 := "cuda-toolkit[cublas,cudart,nvrtc]==12.*"
-TOOLKIT_cuda13 := "cuda-toolkit[cublas,cudart,nvrtc,sanitizer]==13.0.*"
+TOOLKIT_cuda13 := "cuda-toolkit[cublas,cudart,nvrtc]==13.0.*"
+# For gpu-report. The wheels of 12 and of 13.0 cannot start a program.
+SANITIZER_cuda13 := "nvidia-cuda-sanitizer-api>=13.5,<14"
 FOR_GPU := $(if $(GPU),.venv/installed-$(GPU))
+# torch brings a CUDA 13 toolkit of its own.
+BESIDE_TORCH := $(if $(GPU),".[$(GPU)]") $(if $(filter cuda12,$(GPU)),$(TOOLKIT_cuda12))
 CAN_EMULATE := $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m))
 ON_A_GPU := $(if $(GPU),,$(if $(CAN_EMULATE),tests/emulator/run))
 PYTEST := $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal
@@ -110,18 +113,18 @@ $(BIN)/python:
 
 .venv/installed-%: pyproject.toml | $(BIN)/python
 	@echo "Installing cuvision[$*] in .venv"
-	$(PIP) install --editable ".[$*]" $(TOOLKIT_$*)
+	$(PIP) install --editable ".[$*]" $(TOOLKIT_$*) $(SANITIZER_$*)
 	@touch $@
 
 $(BENCH)/installed: pyproject.toml
 	$(PYTHON) -m venv $(BENCH)
-	$(BENCH)/bin/python -m pip install --editable ".[bench]" $(if $(GPU),".[$(GPU)]")
+	$(BENCH)/bin/python -m pip install --editable ".[bench]" $(BESIDE_TORCH)
 	$(BENCH)/bin/python -m pip install --no-deps openvino
 	@touch $@
 
 $(PARITY)/installed: pyproject.toml
 	$(PYTHON) -m venv $(PARITY)
-	$(PARITY)/bin/python -m pip install --editable ".[parity]" $(if $(GPU),".[$(GPU)]")
+	$(PARITY)/bin/python -m pip install --editable ".[parity]" $(BESIDE_TORCH)
 	@touch $@
 
 $(LOWEST)/installed: pyproject.toml

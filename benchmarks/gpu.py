@@ -31,7 +31,7 @@ def run(rows: list[Row], rounds: int, is_small: bool) -> bool:
         device = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())
     except (ImportError, RuntimeError) as error:
         print(f"\nNo GPU to time ({type(error).__name__}: {error})")
-        return True
+        return not os.environ.get("CUVISION_REQUIRE_GPU")
 
     source, target = cupy.zeros((2, 1 << (16 if is_small else 28)), cupy.uint8)
     copy = functools.partial(target.data.copy_from_device_async, source.data, source.nbytes)
@@ -48,8 +48,9 @@ def run(rows: list[Row], rounds: int, is_small: bool) -> bool:
     def on_the_wall(call: Callable[[], Any]) -> float:
         return wall_time(lambda: (call(), cupy.cuda.runtime.deviceSynchronize()))
 
-    def time_row(row: Row, case: Case, dtype: str, layout: str) -> list[str]:
-        contestants, moved = _contestants(cupy, case, dtype, layout, device["l2CacheSize"])
+    def time_row(row: Row, case: Case, dtype: str, layout: str, is_checked: bool) -> list[str]:
+        cache_bytes = device["l2CacheSize"]
+        contestants, moved = _contestants(cupy, case, dtype, layout, cache_bytes, is_checked)
         times, walls = (race(contestants, rounds, clock, 0) for clock in (on_device, on_the_wall))
         theirs = ["", "", ""]  # if this torch has no GPU support
         if "torch" in times:
@@ -63,20 +64,24 @@ def run(rows: list[Row], rounds: int, is_small: bool) -> bool:
     print(f"\n{card}; CuPy {cupy.__version__}, torch {torch.__version__}")
     if "CUVISION_EMULATOR" in os.environ:
         print("\nThis is the emulator, so these timings are meaningless.")
+    elif not torch.cuda.is_available():
+        print("\nThis torch cannot use the GPU, so there is nothing to compare with.")
+    is_whole = torch.cuda.is_available() or "CUVISION_EMULATOR" in os.environ
     print_header(
         "Work", "Form", "Device", "Wall", "torch, device", "torch, wall", "× torch", "Of copy"
     )
-    is_whole = True
-    for row, case, dtype, layout, form in _forms(rows):
+    for row, case, dtype, layout, batches in _forms(rows):
+        form = f"{dtype} {layout}, batch ×{batches}" if layout else dtype
         try:
-            print_row(row.label, form, *time_row(row, case, dtype, layout))
+            # Checking the larger batches would take torch's CPU kernels most of the run.
+            print_row(row.label, form, *time_row(row, case, dtype, layout, batches == 1))
         except Exception as error:  # the other rows are still worth having
             is_whole = False
             print_row(row.label, form, f"FAILED: {' '.join(repr(error).split())[:200]}", *[""] * 5)
     return is_whole
 
 
-def _forms(rows: list[Row]) -> Iterator[tuple[Row, Case, str, str, str]]:
+def _forms(rows: list[Row]) -> Iterator[tuple[Row, Case, str, str, int]]:
     """Each plain row in every dtype and layout, and then all again with larger batches."""
     has_batch = []
     for batches, chosen in ((1, rows), (8, has_batch)):
@@ -89,12 +94,11 @@ def _forms(rows: list[Row]) -> Iterator[tuple[Row, Case, str, str, str]]:
                 has_batch.append(row)
             dtypes = (row.dtype,) if row.has_one_form else row.gpu_dtypes
             for dtype, layout in itertools.product(dtypes, ("NCHW", "NHWC") if is_image else ("",)):
-                form = f"{dtype} {layout}, batch ×{batches}" if is_image else dtype
-                yield row, case, dtype, layout, form
+                yield row, case, dtype, layout, batches
 
 
 def _contestants(
-    cupy: ModuleType, case: Case, dtype: str, layout: str, cache_bytes: int
+    cupy: ModuleType, case: Case, dtype: str, layout: str, cache_bytes: int, is_checked: bool
 ) -> tuple[dict[str, Calls], int]:
     """The calls, on enough copies to overflow the L2 cache, and the bytes in and out of one."""
     to_layout, from_layout = ((0, 2, 3, 1), (0, 3, 1, 2)) if layout == "NHWC" else (None, None)
@@ -129,13 +133,11 @@ def _contestants(
             theirs.append(functools.partial(case.torch, tensor, *tensors))
 
     result = case.digest("cuvision", ours[0]())
-    expected = case.torch(torch.from_numpy(first).float(), *map(torch.from_numpy, rest))
-    if not agrees(
-        result.transpose(from_layout) if from_layout else result,
-        case.digest("torch", expected),
-        tolerance_for(dtype),
-    ):
-        raise ArithmeticError("cuvision on the GPU and torch on the CPU disagree")
+    if is_checked:
+        expected = case.torch(torch.from_numpy(first).float(), *map(torch.from_numpy, rest))
+        planes = result.transpose(from_layout) if from_layout else result
+        if not agrees(planes, case.digest("torch", expected), tolerance_for(dtype)):
+            raise ArithmeticError("cuvision on the GPU and torch on the CPU disagree")
     contestants: dict[str, Calls] = (
         {"cuvision": ours, "torch": theirs} if theirs else {"cuvision": ours}
     )

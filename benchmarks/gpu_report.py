@@ -4,7 +4,6 @@ import argparse
 import contextlib
 import datetime
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -18,6 +17,7 @@ import cuvision
 _ROOT = Path(__file__).parents[1]
 _GRACE_SECONDS = 5  # in which a step that is stopped can print what it has
 _TAIL_LINES = 60
+_EVERY_KERNEL = [sys.executable, "-m", "tests.every_kernel"]
 _IS_REHEARSAL = "CUVISION_EMULATOR" in os.environ
 
 
@@ -55,26 +55,35 @@ def plan(bench_python: str) -> list[Step]:
     chosen = ["-m", "gpu and not slow and not emulator", "--ignore=tests/test_streams.py"]
     small = ["--small"] if _IS_REHEARSAL else []
     benchmark = [bench_python, "-m", "benchmarks", "--only=gpu", "--targets", "--rounds=1", *small]
+    # The first also fills CuPy's cache, which the sanitizer would do far more slowly.
     return [
-        Step("Streams and graphs", [*pytest, "tests/test_streams.py"], 50),
-        _sanitizer_step("memcheck", 45),
-        _sanitizer_step("racecheck", 35),
-        Step("Benchmark", benchmark, 140, prints_markdown=True),
-        Step("Tests", [*pytest, *chosen, *tests], 170),
+        Step("Every kernel", _EVERY_KERNEL, 70),
+        Step("Streams and graphs", [*pytest, "tests/test_streams.py"], 30),
+        _sanitizer_step("memcheck", 30),
+        _sanitizer_step("racecheck", 30),
+        Step("Benchmark", benchmark, 120, prints_markdown=True),
+        Step("Tests", [*pytest, *chosen, *tests], 160),
     ]
 
 
 def _sanitizer_step(tool: str, seconds: float) -> Step:
-    calls = [sys.executable, "-m", "tests.every_kernel"]
-    if _IS_REHEARSAL:
-        return Step(f"The emulator's own checks, in place of {tool}", calls, seconds)
-    installed = Path(sys.prefix).glob("lib/*/site-packages/nvidia/*/*/compute-sanitizer")
-    program = next(filter(shutil.which, ["compute-sanitizer", *map(str, installed)]), None)
-    obstacle = "" if program else "compute-sanitizer is not installed"
+    title = f"compute-sanitizer's {tool}"
     if sys.modules["cupy"].cuda.runtime.is_hip:
-        obstacle = "it is for CUDA alone"
-    command = [str(program), f"--tool={tool}", "--error-exitcode=1", "--print-limit=10", *calls]
-    return Step(f"compute-sanitizer's {tool}", command, seconds, obstacle)
+        return Step(title, [], seconds, "it is for CUDA alone")
+    installed = Path(sys.prefix).glob("lib/*/site-packages/nvidia/*/*/compute-sanitizer")
+    program = next(filter(can_sanitize, ["compute-sanitizer", *map(str, installed)]), None)
+    if program is None:
+        return Step(title, [], seconds, "none is installed that can start a program")
+    options = f"--tool={tool}", "--error-exitcode=1", "--print-limit=10", "--report-api-errors=no"
+    return Step(title, [program, *options, *_EVERY_KERNEL], seconds)
+
+
+def can_sanitize(program: str) -> bool:
+    probe = [program, "--require-cuda-init=no", sys.executable, "-c", "print('started')"]
+    try:
+        return b"started" in subprocess.run(probe, capture_output=True, timeout=15).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return False
 
 
 def write_report(steps: list[Step], info: cuvision.Info, path: Path) -> bool:

@@ -26,14 +26,14 @@ template <class Visit> INLINE void for_each_location(const Lattice& lattice, Vis
   const auto centre_of = [&](real pixel, int size) {
     return (pixel + pixel - real(size - 1)) / real(at_least(size - lattice.align_corners, 1));
   };
+  const int stride = gridDim.x * THREADS;
+  Walk walk(int64(blockIdx.x) * THREADS + threadIdx.x, stride, lattice.width);
+  Walk layers(walk.line, stride / lattice.width, lattice.height);
 #pragma unroll 1
-  for (Walk walk(int64(blockIdx.x) * THREADS + threadIdx.x, gridDim.x * THREADS, lattice.width);
-      walk.line < lattice.rows;
-       walk.step()) {
-    const int64 layer = DIMS == 3 ? walk.line / lattice.height : 0;
+  for (; walk.line < lattice.rows; layers.step(walk.step())) {
     real point[DIMS + 1] = {centre_of(real(walk.place), lattice.width),
-                            centre_of(real(int(walk.line - layer * lattice.height)), lattice.height),
-                            centre_of(real(int(layer)), lattice.depth)};
+                            centre_of(real(int(DIMS == 3 ? layers.place : walk.line)), lattice.height),
+                            centre_of(real(int(layers.line)), lattice.depth)};
     point[DIMS] = 1;
     visit(walk.line, int64(walk.place), point);
   }

@@ -74,14 +74,13 @@ struct Rivals {
 
 // A thread's candidate.
 struct Contender {
-  int index, label;
   Shape shape;
-  int metric, by_label;
+  int label, metric, by_label;
   real threshold;
 
   INLINE Contender(const Image& image, uint32 pair, real threshold)
-      : index(pair / image.job.classes), label(pair % image.job.classes),
-        shape(read_shape(image.box_of(index, label), image.layout)), metric(image.job.metric),
+      : shape(read_shape(image.box_of(pair / image.job.classes, pair % image.job.classes), image.layout)),
+        label(pair % image.job.classes), metric(image.job.metric),
         by_label(image.job.by_label), threshold(threshold) {}
 
   INLINE bool is_beaten_by(const Rivals& held, int rival) const {
@@ -163,8 +162,10 @@ INLINE int run_round(const Image& image, const Candidate* candidates, int member
 
   int staying;
   const int place = settle(rivals, peers, room, staying);
-  if (place >= 0 && place < job.limit - kept)
-    image.indices[kept + place] = own.index, image.labels[kept + place] = own.label;
+  if (place >= 0 && place < job.limit - kept) {
+    image.indices[kept + place] = uint32(candidates[thread].pair) / job.classes;
+    image.labels[kept + place] = own.label;
+  }
   __syncthreads();
   return kept + at_most(staying, job.limit - kept);
 }

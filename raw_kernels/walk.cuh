@@ -19,9 +19,12 @@ struct Walk {
       : line(start / length), place(uint32(start - line * length)), length(length), lines_on(stride / length),
         places_on(stride % length) {}
 
-  INLINE void step() {
-    line += lines_on, place += places_on;
-    if (place >= length) place -= length, ++line;
+  // Says whether it went one line further than usual, which a walk over the lines takes as `carry`.
+  INLINE bool step(bool carry = false) {
+    line += lines_on, place += places_on + carry;
+    const bool wraps = place >= length;
+    if (wraps) place -= length, ++line;
+    return wraps;
   }
 
  private:

@@ -1,15 +1,58 @@
-"""Call every op on the GPU, in both layouts, for compute-sanitizer to watch."""
+"""Launch every kernel, in both layouts, for compute-sanitizer to watch."""
+
+import re
 
 import cupy
+import numpy as np
 
+import cuvision
 from cuvision._core.dtypes import FLOAT16, FLOAT32
-from cuvision._diagnostics.samples import samples
+from cuvision._diagnostics.samples import Sample, samples
+from cuvision._gpu import loader, ranking
+from cuvision._gpu.sources import FOLDER
+from tests.scenes import scene
+from tests.support import noise
+
+
+def calls(dtype, layout):
+    for name, own in samples(dtype, layout).items():
+        yield from own
+        if name.endswith("_backward"):
+            yield own[0]._replace(options=own[0].options | {"deterministic": True})
+
+
+def rarer_calls():
+    boxes, images, many = scene(20), noise(2, 3, 9, 9), ranking.MOST_TO_COUNT + 1
+    yield Sample(cuvision.roi_align, (images, [boxes, boxes[:5]], 2), {})
+    yield Sample(cuvision.warp, (images, noise(2, 2, 3), 5), {})
+    yield Sample(cuvision.box_iou, (boxes, boxes), {"paired": True})
+    yield Sample(cuvision.batched_nms, (boxes, noise(20), np.round(noise(20)), 0.5), {})
+    yield Sample(cuvision.nms, (scene(many), noise(many), 0.5), {"max_detections": 50})
+    yield Sample(
+        cuvision.affine_grid_backward, (noise(1, 40, 40, 2), noise(1, 2, 3), (1, 1, 40, 40)), {}
+    )
+
+
+def main():
+    cupy.cuda.set_allocator(None)  # an overrun would otherwise stay within the pool's memory
+    loaded, load = set(), loader.Kernel.__init__
+
+    def note_and_load(kernel, source, name, **options):
+        loaded.add((source, name))
+        load(kernel, source, name, **options)
+
+    loader.Kernel.__init__ = note_and_load
+    for call in (*calls(FLOAT32, "NCHW"), *calls(FLOAT16, "NHWC"), *rarer_calls()):
+        call.converted(cupy.asarray).run()
+    cupy.cuda.Device().synchronize()
+    kernels = {
+        (path.stem, name)
+        for path in FOLDER.glob("*.cu")
+        for name in re.findall(r"__launch_bounds__\(.*?\)\s+(\w+)\(", path.read_text("utf-8"))
+    }
+    assert loaded == kernels, f"not reached: {sorted(kernels - loaded)}"
+    print(f"Ran all {len(kernels)} kernels")
+
 
 if __name__ == "__main__":
-    cupy.cuda.set_allocator(None)  # an overrun would otherwise stay within the pool's memory
-    for dtype, layout in [(FLOAT32, "NCHW"), (FLOAT16, "NHWC")]:
-        calls = [call for own in samples(dtype, layout).values() for call in own]
-        for call in calls:
-            call.converted(cupy.asarray).run()
-        cupy.cuda.Device().synchronize()
-        print(f"{len(calls)} calls in {dtype} {layout}", flush=True)
+    main()

@@ -11,7 +11,7 @@ import pytest
 import cuvision
 from cuvision import nn
 from cuvision.__main__ import main
-from cuvision._core import arrays
+from cuvision._core import devices
 from cuvision._diagnostics.samples import samples
 from tests.support import run_python
 
@@ -90,13 +90,13 @@ def raise_error(result):
     ],
 )
 def test_check_reports_a_wrong_backend_and_goes_on(cupy, monkeypatch, capsys, spoil, message):
-    load = arrays._load_backend
+    load = devices._load_backend
 
     def load_spoilt(package, op):
         run = load(package, op)
         return (lambda *given: spoil(run(*given))) if (package, op) == ("_gpu", "box_area") else run
 
-    monkeypatch.setattr(arrays, "_load_backend", load_spoilt)
+    monkeypatch.setattr(devices, "_load_backend", load_spoilt)
     assert main(["check", "box_area", "masks_to_boxes"]) == 1
     printed = capsys.readouterr().out
     assert re.search(r"^box_area +ok +\S+ +FAILED", printed, re.M)

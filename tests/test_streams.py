@@ -38,18 +38,19 @@ def assert_same(result, sample, cupy):
             assert ours.tolist() == theirs.tolist()
 
 
-@pytest.mark.skipif(control.IS_ACTIVE, reason="the emulator's streams are never busy")
 @pytest.mark.parametrize("name", SAMPLES)
 def test_an_op_waits_for_its_own_stream(cupy, name):
     call, fill = blank_and_filler(cupy, SAMPLES[name])
-    call.run()  # compiling would give the stream time to drain
-    ballast = cupy.empty(1 << 28, "u1")
+    ballast = cupy.empty(1 if control.IS_ACTIVE else 1 << 28, "u1")
     cupy.cuda.Device().synchronize()
     with cupy.cuda.Stream(non_blocking=True) as stream:
-        for _ in range(100):
+        call.run()  # compiling, or growing this stream's pool, would give it time to drain
+        for _ in range(500):
             ballast.data.memset_async(0, ballast.nbytes)
         fill()
         result = call.run()
+        # The emulator's streams are never busy.
+        assert control.IS_ACTIVE or name in DATA_DEPENDENT or not stream.done
         stream.synchronize()
     assert_same(result, SAMPLES[name], cupy)
 

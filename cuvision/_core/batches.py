@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator
 
-from cuvision._core.arrays import broadcast_to, device_of
+from cuvision._core.devices import broadcast_to, device_of
 from cuvision._core.dtypes import Array
 
 

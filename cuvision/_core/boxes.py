@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from cuvision._core.arrays import converted
+from cuvision._core.devices import converted
 from cuvision._core.dtypes import Array, compute_dtype, is_float
 
 XYXY, XYWH, CXCYWH, CXCYWHR, XYWHR, XYXYXYXY = range(6)

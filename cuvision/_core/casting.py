@@ -6,8 +6,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
-import numpy as np
-
+from cuvision._core.checks import check_flag
 from cuvision._core.dtypes import FLOAT16, FLOAT32, FLOAT64, DType, bfloat16, dtype_name, is_half
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -41,8 +40,7 @@ class autocast:
     """
 
     def __init__(self, dtype: Any = "float16", enabled: bool = True) -> None:
-        if not isinstance(enabled, bool | np.bool_):
-            raise TypeError(f"autocast: enabled must be True or False, got {enabled!r}")
+        enabled = check_flag("autocast", "enabled", enabled)
         half = _half_dtype(dtype)
         self._half = half if enabled else None
 

@@ -81,6 +81,10 @@ def rounded(number: float, real: DType) -> float:
         return float(real.type(number))
 
 
+def is_sequence(value: Any) -> bool:
+    return isinstance(value, tuple | list) or getattr(value, "ndim", 0) == 1
+
+
 def check_size(op: str, name: str, value: Any) -> tuple[int, int]:
     """A (height, width), from that pair or from one integer."""
     if not isinstance(value, (tuple, list)) and not getattr(value, "ndim", 0):

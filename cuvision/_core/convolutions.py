@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
-from cuvision._core.arrays import converted, device_of, module_of, take_named_arrays
+from cuvision._core.arrays import take_named_arrays
 from cuvision._core.blocks import Block
 from cuvision._core.casting import matrix_dtype
+from cuvision._core.devices import converted, device_of, module_of
 from cuvision._core.dtypes import Array, DType, compute_dtype
 from cuvision._core.images import Form, check_data, check_form
 from cuvision._core.staging import copy_images
@@ -41,6 +42,9 @@ class Convolution(NamedTuple):
     def direct_groups(self) -> int:
         """To a direct kernel, whose vectors stay within a group, depthwise channels are one."""
         return 1 if self.is_depthwise else self.groups
+
+    def result_shape(self, form: Form) -> tuple[int, ...]:
+        return form.shape(len(self.images), len(self.weight), self.size)
 
 
 class Deformation(NamedTuple):
@@ -161,8 +165,8 @@ def rounded_to(convolution: Convolution, dtype: DType) -> Convolution:
 
 
 def _rounded(array: Array, dtype: DType) -> Array:
-    if array.dtype == dtype or not array.size:
-        return converted(array, dtype)
+    if array.dtype == dtype:
+        return array
     with device_of(array):
         copy = module_of(array).empty_like(array, dtype)
     copy_images(array, copy)  # NumPy takes twenty times as long to make float16

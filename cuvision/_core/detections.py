@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from cuvision._core.arrays import device_of
+from cuvision._core.devices import device_of
 from cuvision._core.dtypes import Array
 from cuvision._core.interchange import view_array
 

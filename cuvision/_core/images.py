@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cuvision._core.arrays import full_beside
 from cuvision._core.checks import check_choice
+from cuvision._core.devices import full_beside
 from cuvision._core.dtypes import UINT8, Array, DType, bfloat16, dtype_name, is_float
 
 _IMAGE_LAYOUTS = {"NCHW": False, "NHWC": True}

@@ -34,9 +34,8 @@ class Bins(NamedTuple):
     samples: int  # along each axis of a bin; 0 for one per pixel
     aligned: bool
     method: int
-    group: (
-        int  # input channels to an output channel: one for each bin if position-sensitive, else 1
-    )
+    # Input channels to an output channel: one for each bin if position-sensitive, else 1.
+    group: int
 
 
 class Level(NamedTuple):

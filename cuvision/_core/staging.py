@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
-from cuvision._core.arrays import backend_for, new_array
+from cuvision._core.devices import backend_for, new_array
 from cuvision._core.dtypes import Array, DType
 from cuvision._core.images import as_planes
 

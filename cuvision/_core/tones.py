@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cuvision._core.arrays import converted, take_parameter
+from cuvision._core.arrays import take_parameter
 from cuvision._core.checks import check_number, rounded
+from cuvision._core.devices import converted
 from cuvision._core.dtypes import Array, DType, compute_dtype
 from cuvision._core.interchange import is_array
 from cuvision._core.sampling import ZEROS, Sampling

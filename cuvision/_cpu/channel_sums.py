@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cuvision._core.arrays import converted
+from cuvision._core.devices import converted
 from cuvision._core.dtypes import Array, DType
 from cuvision._core.staging import channels_last, dense, pixels_of
 from cuvision._cpu.channels import load_run, store_run

@@ -26,7 +26,9 @@ def deform_conv2d_direct(
     """The images are dense, channels-last and of the compute type."""
     images, weight, _, size = convolution
     filters, terms = arrange_filters(weight, bias, 1, images.dtype), weight[0].size
-    pixels = max(_BLOCK_BYTES // (terms * images.itemsize), 1)
+    threads = threads_for(0.03 * out.size * terms)
+    fitting = _BLOCK_BYTES // ((terms + len(weight)) * images.itemsize)
+    pixels = max(min(fitting, -(-out[:, 0].size // threads)), 1)
 
     def worker(mine: Iterator[Block]) -> None:
         memory = aligned_empty((pixels, terms), images.dtype)
@@ -37,4 +39,4 @@ def deform_conv2d_direct(
             with filling(out[block], images.dtype) as room:
                 convolve_block(as_planes(columns, True), POINT, filters, room)
 
-    share(worker, list(blocks_of(len(images), size, pixels)), threads_for(0.03 * out.size * terms))
+    share(worker, list(blocks_of(len(images), size, pixels)), threads)

@@ -6,7 +6,7 @@ Gradient times pixel is summed over the channels for each tap, and the slopes ar
 import functools
 from typing import TypeAlias
 
-from cuvision._core.arrays import new_result
+from cuvision._core.devices import new_result
 from cuvision._core.dtypes import Array, compute_dtype
 from cuvision._core.sampling import Sampling
 from cuvision._core.tones import FILL, Tones, host_table

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cuvision._core.allocation import aligned_empty
-from cuvision._core.arrays import new_result
+from cuvision._core.devices import new_result
 from cuvision._core.dtypes import Array, compute_dtype
 from cuvision._core.images import flat_planes, shape_of
 from cuvision._core.sampling import Sampling

@@ -7,8 +7,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from cuvision._core.arrays import broadcast_to
 from cuvision._core.batches import joined
+from cuvision._core.devices import broadcast_to
 from cuvision._core.dtypes import Array
 from cuvision._core.matrices import LEAST_DIVISOR
 from cuvision._core.sampling import ZEROS, Sampling

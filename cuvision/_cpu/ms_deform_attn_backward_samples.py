@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from cuvision._core.arrays import new_result
 from cuvision._core.attention import Attention
+from cuvision._core.devices import new_result
 from cuvision._core.dtypes import Array, compute_dtype
 from cuvision._cpu.channel_taps import dot_taps
 from cuvision._cpu.channels import vector_form

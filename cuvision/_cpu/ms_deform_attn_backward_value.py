@@ -8,8 +8,8 @@ import itertools
 from collections.abc import Iterator
 
 from cuvision._core.allocation import aligned_empty
-from cuvision._core.arrays import new_result
 from cuvision._core.attention import Attention
+from cuvision._core.devices import new_result
 from cuvision._core.dtypes import Array, compute_dtype
 from cuvision._cpu.channel_taps import add_taps
 from cuvision._cpu.channels import ALL_SLABS_BYTES, lanes_for, write_tile

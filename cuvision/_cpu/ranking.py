@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from cuvision._core.arrays import converted
+from cuvision._core.devices import converted
 from cuvision._core.dtypes import INDEX, Array, ranking_dtype
 from cuvision._cpu.ir import I32, I64, operation
 from cuvision._cpu.jit import DenseOutput, Input, kernel

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cuvision._core.arrays import converted
+from cuvision._core.devices import converted
 from cuvision._core.dtypes import INDEX, Array, DType
 from cuvision._core.regions import PADDING_IMAGE, ROTATED, Bins, Level, Regions, count_regions
 from cuvision._cpu.jit import DenseOutput, Input, inline, kernel

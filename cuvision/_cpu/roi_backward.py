@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from cuvision._core.arrays import zeroed_result
+from cuvision._core.devices import zeroed_result
 from cuvision._core.dtypes import INDEX, Array, DType, compute_dtype
 from cuvision._core.images import flat_planes, shape_of
 from cuvision._core.regions import ALIGN, MAX, MEAN, PADDING_IMAGE, ROTATED, Bins, Level, Regions

@@ -6,8 +6,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from cuvision._core.arrays import broadcast_to
 from cuvision._core.boxes import CXCYWH, XYWHR, XYXY
+from cuvision._core.devices import broadcast_to
 from cuvision._core.dtypes import Array, compute_dtype
 from cuvision._core.matrices import Mapping, prepared_on_host
 from cuvision._cpu.boxes import Shape, read_boxes, read_four

@@ -1,6 +1,6 @@
 """Sampling at the coordinates that matrices give."""
 
-from cuvision._core.arrays import broadcast_to
+from cuvision._core.devices import broadcast_to
 from cuvision._core.dtypes import Array, compute_dtype
 from cuvision._core.matrices import Mapping, prepared_on_host
 from cuvision._core.sampling import Sampling

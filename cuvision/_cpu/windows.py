@@ -72,7 +72,7 @@ def for_each_block(
 
 
 def has_runs(images: Array) -> bool:
-    """Whether each pixel's channels are adjacent."""
+    """Whether each pixel's channels are adjacent and rising, or there is only one."""
     return bool(images.strides[1] == images.itemsize or images.shape[1] == 1)
 
 

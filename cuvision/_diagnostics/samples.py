@@ -9,7 +9,7 @@ import numpy as np
 
 import cuvision
 from cuvision import nn
-from cuvision._core.dtypes import FLOAT32, FLOAT64, UINT8, Array, DType
+from cuvision._core.dtypes import UINT8, Array, DType, compute_dtype
 from cuvision._core.sampling import MODES
 
 _CHANNELS = 32  # from here on, any multiple of it takes the same kernels
@@ -51,7 +51,7 @@ def samples(dtype: DType, layout: str) -> dict[str, list[Sample]]:
 class _Data:
     def __init__(self, dtype: DType, layout: str) -> None:
         self.dtype, self.layout = dtype, layout
-        self.real = FLOAT64 if dtype == FLOAT64 else FLOAT32
+        self.real = compute_dtype(dtype)
         self.random = np.random.RandomState(0)  # whose stream no release of NumPy changes
 
     def values(self, *shape: int) -> Array:

@@ -1,6 +1,6 @@
 """Launches ``grid_sample_backward_grid.cu``."""
 
-from cuvision._core.arrays import new_result
+from cuvision._core.devices import new_result
 from cuvision._core.dtypes import Array, compute_dtype
 from cuvision._core.sampling import Sampling
 from cuvision._core.tones import Tones

@@ -78,7 +78,7 @@ def plan_access(inputs: list[Array], channels_last: bool, *others: Array, run: i
 
 
 def has_runs(images: Array) -> bool:
-    """Whether each pixel's channels are adjacent."""
+    """Whether each pixel's channels are adjacent, in either order."""
     return bool(abs(images.strides[1]) == images.itemsize)
 
 

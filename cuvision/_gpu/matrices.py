@@ -5,7 +5,7 @@ from typing import NamedTuple
 import cupy
 import numpy as np
 
-from cuvision._core.arrays import converted
+from cuvision._core.devices import converted
 from cuvision._core.dtypes import Array, DType, exact_float_dtype
 from cuvision._core.matrices import Mapping, prepared_on_host
 from cuvision._gpu.loader import blocks_for, load_kernel, steps_of, type_name

@@ -1,7 +1,7 @@
 """Launches ``ms_deform_attn_backward_samples.cu``."""
 
-from cuvision._core.arrays import new_result
 from cuvision._core.attention import Attention
+from cuvision._core.devices import new_result
 from cuvision._core.dtypes import Array, compute_dtype
 from cuvision._gpu.attention import describe_heads, launch_on_heads, plan_value_access
 from cuvision._gpu.loader import load_kernel

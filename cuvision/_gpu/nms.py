@@ -31,7 +31,8 @@ def nms(boxes: Array, scores: Array, labels: Array | None, rule: Suppression) ->
         # First, so that the GPU ranks while the rest is made ready.
         order = rank(scores)
         keys = None if labels is None else label_keys(labels)
-        pitch, chunks = _plan(boxes, labels is not None, rule)
+        plan = _kept_plan if len(boxes) <= _CHUNK else _plan  # a long one is not worth its memory
+        pitch, chunks = plan(boxes, labels is not None, rule)
         # Bare memory, which takes a third of an array's time: bits for each pair and each box.
         overlaps, struck = cupy.cuda.alloc(pitch * pitch // 8), cupy.cuda.alloc(4 * pitch)
         kept = cupy.ndarray((), np.int32)
@@ -41,7 +42,6 @@ def nms(boxes: Array, scores: Array, labels: Array | None, rule: Suppression) ->
         return order[: kept.item()]
 
 
-@planned
 def _plan(
     boxes: Array, is_labelled: bool, rule: Suppression
 ) -> tuple[int, list[tuple[Launch, Launch]]]:
@@ -60,3 +60,6 @@ def _plan(
         )  # fmt: skip
         chunks.append((find_overlaps, settler.bind((1,), (_ROUND,), None, chunk, None, None, None)))
     return pitch, chunks
+
+
+_kept_plan = planned(_plan)

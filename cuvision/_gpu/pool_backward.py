@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cuvision._core.arrays import new_array
+from cuvision._core.devices import new_array
 from cuvision._core.dtypes import Array
 from cuvision._core.pooling import MAX_WITH_INDICES, MEAN, Pooling
 from cuvision._core.staging import new_channels_last

@@ -3,7 +3,7 @@
 import cupy
 import numpy as np
 
-from cuvision._core.arrays import converted
+from cuvision._core.devices import converted
 from cuvision._core.dtypes import INDEX, Array, DType, ranking_dtype
 from cuvision._gpu.loader import Launch, blocks_for, load_kernel, steps_of, type_name
 from cuvision._gpu.plans import planned

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import cupy
 
-from cuvision._core.arrays import converted
+from cuvision._core.devices import converted
 from cuvision._core.dtypes import Array, DType, is_float
 from cuvision._core.regions import Regions, count_regions
 from cuvision._gpu.loader import blocks_for, load_kernel, steps_of, type_name

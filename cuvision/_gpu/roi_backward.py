@@ -6,7 +6,7 @@ from typing import NamedTuple
 import cupy
 import numpy as np
 
-from cuvision._core.arrays import converted, zeroed_result
+from cuvision._core.devices import converted, zeroed_result
 from cuvision._core.dtypes import Array, DType, compute_dtype
 from cuvision._core.images import as_planes, shape_of
 from cuvision._core.regions import MAX, Bins, Level, Regions

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 import cupy
 import numpy as np
 
-from cuvision._core.arrays import new_result, zeroed_result
+from cuvision._core.devices import new_result, zeroed_result
 from cuvision._core.dtypes import Array, DType, compute_dtype
 from cuvision._gpu.loader import blocks_for, capped_grid, load_kernel, type_name
 from cuvision._gpu.sources import constant

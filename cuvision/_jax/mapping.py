@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import jax
 
-from cuvision._core.arrays import broadcast_to
 from cuvision._core.batches import joined
+from cuvision._core.devices import broadcast_to
 from cuvision._core.dtypes import Array
 
 # The arrays that serve a whole batch, and have no axis for it.

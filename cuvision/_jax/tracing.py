@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cuvision._core.arrays import converted, take_named_arrays
+from cuvision._core.arrays import take_named_arrays
+from cuvision._core.devices import converted
 from cuvision._core.dtypes import DType
 from cuvision._core.frameworks import to_framework
 from cuvision._core.interchange import is_array

@@ -1,1 +1,1 @@
-"""The public ops, one to a file: a docstring, validation and one call into a backend."""
+"""The public ops, with their docstrings and validation, and the steps that families share."""

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from cuvision._core.arrays import backend_for, converted, full_beside, new_result, take_arrays
+from cuvision._core.arrays import take_arrays
+from cuvision._core.backward import check_grad_output, gradient_dtype
 from cuvision._core.batches import in_rows
-from cuvision._core.checks import check_flag, check_integer
+from cuvision._core.checks import check_flag, check_integer, is_sequence
+from cuvision._core.devices import backend_for, converted, full_beside, new_result
 from cuvision._core.dtypes import Array, compute_dtype
 from cuvision._core.frameworks import to_framework
-from cuvision._core.gradients import check_grad_output, gradient_dtype
 from cuvision._core.sampling import check_align_corners
 
 
@@ -97,12 +98,11 @@ def _grid_shape(op: str, theta: Array, size: Any) -> tuple[int, ...]:
             remedy = "; drop the last row with theta[:, :-1]"
         raise ValueError(f"{op}: theta must be [N, 2, 3] or [N, 3, 4], got {theta.shape}{remedy}")
     batch, dims, _ = theta.shape
-    is_sequence = isinstance(size, tuple | list) or getattr(size, "ndim", 0) == 1
-    if is_sequence and len(size) == dims + 2:
+    if is_sequence(size) and len(size) == dims + 2:
         lengths = [check_integer(op, f"size[{i}]", n, 0, 2**31 - 1) for i, n in enumerate(size)]
         if lengths[0] == batch:
             return batch, *lengths[2:], dims
-    raise (ValueError if is_sequence else TypeError)(
+    raise (ValueError if is_sequence(size) else TypeError)(
         f"{op}: size must be ({batch}, C, {'D, ' * (dims == 3)}H, W) for theta of shape "
         f"{theta.shape}, got {size!r}"
     )

@@ -6,19 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from cuvision._core.arrays import (
+from cuvision._core.arrays import take_named_arrays
+from cuvision._core.backward import check_grad_output, hand_back, new_gradients
+from cuvision._core.checks import check_flag, check_number
+from cuvision._core.devices import (
     backend_for,
     converted,
     device_of,
     full_beside,
     module_of,
     new_result,
-    take_named_arrays,
 )
-from cuvision._core.checks import check_flag, check_number
 from cuvision._core.dtypes import Array, compute_dtype
 from cuvision._core.frameworks import to_framework
-from cuvision._core.gradients import BatchNormGradients, check_grad_output, hand_back, new_gradients
+from cuvision._core.gradients import BatchNormGradients
 from cuvision._core.images import as_planes, check_data, check_layout
 from cuvision._core.interchange import view_array
 from cuvision._core.normalization import Normalization

@@ -1,8 +1,9 @@
 """The areas of boxes."""
 
-from cuvision._core.arrays import backend_for, device_of, take_arrays
+from cuvision._core.arrays import take_arrays
 from cuvision._core.boxes import FORMATS, XYXY, XYXYXYXY, as_floats, check_boxes
 from cuvision._core.checks import check_choice
+from cuvision._core.devices import backend_for, device_of
 from cuvision._core.dtypes import INDEX, Array
 from cuvision._core.frameworks import to_framework
 

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from cuvision._core.arrays import backend_for, converted, device_of, take_arrays
+from cuvision._core.arrays import take_arrays
 from cuvision._core.boxes import FORMATS, WIDTHS, XYWH, XYXY, as_floats, check_boxes
 from cuvision._core.casting import geometry_dtype
 from cuvision._core.checks import check_choice
+from cuvision._core.devices import backend_for, converted, device_of
 from cuvision._core.dtypes import INDEX, Array
 from cuvision._core.frameworks import to_framework
 

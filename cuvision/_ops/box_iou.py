@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cuvision._core.arrays import backend_for, broadcast_to, converted, new_result, take_arrays
+from cuvision._core.arrays import take_arrays
 from cuvision._core.batches import batch_views
 from cuvision._core.boxes import (
     COMPLETE,
@@ -18,6 +18,7 @@ from cuvision._core.boxes import (
     check_boxes,
 )
 from cuvision._core.checks import check_choice, check_flag, check_number
+from cuvision._core.devices import backend_for, broadcast_to, converted, new_result
 from cuvision._core.dtypes import FLOAT64, Array, compute_dtype, is_float
 from cuvision._core.frameworks import to_framework
 from cuvision._core.outputs import take_output

@@ -3,10 +3,11 @@
 import math
 from typing import Any
 
-from cuvision._core.arrays import backend_for, converted, take_arrays
+from cuvision._core.arrays import take_arrays
 from cuvision._core.boxes import check_boxes
 from cuvision._core.casting import geometry_dtype
-from cuvision._core.checks import check_number, check_threshold
+from cuvision._core.checks import check_number, check_threshold, is_sequence
+from cuvision._core.devices import backend_for, converted
 from cuvision._core.dtypes import FLOAT32, Array, compute_dtype, exact_float_dtype
 from cuvision._core.frameworks import to_framework
 
@@ -48,9 +49,10 @@ def clip_boxes_to_image(boxes: Array, size: tuple[float, float]) -> Array:
 
 def _check_extent(size: Any) -> tuple[float, float]:
     """Unlike other sizes this may be a fraction, as for boxes in units of the image."""
-    is_sequence = isinstance(size, tuple | list) or getattr(size, "ndim", 0) == 1
-    if not is_sequence or len(size) != 2:
-        error, hint = (ValueError, "; pass image.shape[:2]") if is_sequence else (TypeError, "")
+    if not is_sequence(size) or len(size) != 2:
+        error, hint = (
+            (ValueError, "; pass image.shape[:2]") if is_sequence(size) else (TypeError, "")
+        )
         raise error(f"{_OP}: size must be (height, width), got {size!r}{hint}")
     height, width = check_number(_OP, "size[0]", size[0]), check_number(_OP, "size[1]", size[1])
     if not (height >= 0 and width >= 0):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from cuvision._core.arrays import backend_for, device_of, new_result
+from cuvision._core.backward import check_grad_output, hand_back, new_gradients
 from cuvision._core.checks import check_flag, check_integer
 from cuvision._core.convolutions import (
     check_convolution,
@@ -11,9 +11,10 @@ from cuvision._core.convolutions import (
     take_bias,
     take_operands,
 )
+from cuvision._core.devices import backend_for, device_of, new_result
 from cuvision._core.dtypes import Array, compute_dtype
 from cuvision._core.frameworks import to_framework
-from cuvision._core.gradients import Conv2dGradients, check_grad_output, hand_back, new_gradients
+from cuvision._core.gradients import Conv2dGradients
 from cuvision._ops.conv2d_algorithms import choose_algorithm
 
 _DIFFERENTIABLE = ("input", "weight", "bias")
@@ -86,7 +87,7 @@ def conv2d(
     )
     algorithm = choose_algorithm(op, "algo", algo, convolution, dtype)
     images = convolution.images
-    shape = form.shape(len(images), len(convolution.weight), convolution.size)
+    shape = convolution.result_shape(form)
     result, bias = new_result(images, shape, dtype), take_bias(arrays.get("bias"), dtype)
     with device_of(result):
         if convolution.is_empty:
@@ -151,7 +152,7 @@ def conv2d_backward(
     for_input = choose_algorithm(op, "algo_input", algo_input, convolution, real)
     for_weight = choose_algorithm(op, "algo_weight", algo_weight, convolution, real)
     gradients = new_gradients(op, wrt, _DIFFERENTIABLE, arrays, real)
-    shape = form.shape(len(convolution.images), len(convolution.weight), convolution.size)
+    shape = convolution.result_shape(form)
     grads = form.planes(check_grad_output(op, arrays["grad_output"], shape, dtype))
 
     with device_of(convolution.images):

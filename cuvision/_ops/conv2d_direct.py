@@ -5,8 +5,8 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from cuvision._core.arrays import backend_for
 from cuvision._core.convolutions import Convolution
+from cuvision._core.devices import backend_for
 from cuvision._core.dtypes import Array
 from cuvision._core.staging import clear
 from cuvision._core.windows import Window

@@ -1,8 +1,8 @@
 """The "gemm" algorithm: windows copied into columns, and matrix products."""
 
-from cuvision._core.arrays import backend_for
 from cuvision._core.blocks import Block
 from cuvision._core.convolutions import Convolution
+from cuvision._core.devices import backend_for
 from cuvision._core.dtypes import Array, DType, compute_dtype, is_half
 from cuvision._core.staging import channels_last, clear, copy_images, dense, filling, pixels_of
 from cuvision._core.windows import POINT

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from cuvision._core.arrays import backend_for, module_of, new_array
 from cuvision._core.blocks import Block, blocks_of
 from cuvision._core.convolutions import Convolution
+from cuvision._core.devices import backend_for, module_of, new_array
 from cuvision._core.dtypes import Array, DType, compute_dtype
 from cuvision._core.staging import channels_last, copy_images, dense, filling
 from cuvision._core.windows import Window

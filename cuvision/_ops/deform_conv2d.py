@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from cuvision._core.arrays import backend_for, device_of, new_result, readable_beside
+from cuvision._core.backward import check_grad_output, hand_back, new_gradients
 from cuvision._core.blocks import Block
 from cuvision._core.checks import check_flag
 from cuvision._core.convolutions import (
@@ -14,14 +14,10 @@ from cuvision._core.convolutions import (
     take_bias,
     take_operands,
 )
+from cuvision._core.devices import backend_for, device_of, new_result, readable_beside
 from cuvision._core.dtypes import Array, DType, compute_dtype
 from cuvision._core.frameworks import to_framework
-from cuvision._core.gradients import (
-    DeformConv2dGradients,
-    check_grad_output,
-    hand_back,
-    new_gradients,
-)
+from cuvision._core.gradients import DeformConv2dGradients
 from cuvision._core.images import Form
 from cuvision._core.staging import channels_last
 from cuvision._ops import products
@@ -90,7 +86,7 @@ def deform_conv2d(
     )
     deformation = _check_deformation(op, arrays, convolution, form)
     images = convolution.images
-    shape = form.shape(len(images), len(convolution.weight), convolution.size)
+    shape = convolution.result_shape(form)
     result, bias = new_result(images, shape, dtype), take_bias(arrays.get("bias"), dtype)
     with device_of(result):
         if convolution.is_empty:
@@ -159,7 +155,7 @@ def deform_conv2d_backward(
     )
     deformation, real = _check_deformation(op, arrays, convolution, form), compute_dtype(dtype)
     gradients = new_gradients(op, wrt, _DIFFERENTIABLE, arrays, real)
-    shape = form.shape(len(convolution.images), len(convolution.weight), convolution.size)
+    shape = convolution.result_shape(form)
     grads = form.planes(check_grad_output(op, arrays["grad_output"], shape, dtype))
 
     with device_of(convolution.images):

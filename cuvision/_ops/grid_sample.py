@@ -3,21 +3,20 @@
 from collections.abc import Sequence
 from typing import Any
 
-from cuvision._core.arrays import backend_for, converted, full_beside, readable_beside, take_arrays
+from cuvision._core.arrays import take_arrays
+from cuvision._core.backward import check_grad_output, check_wrt, gradient_dtype
 from cuvision._core.batches import in_rows
 from cuvision._core.checks import check_flag
+from cuvision._core.devices import backend_for, converted, full_beside, readable_beside
 from cuvision._core.dtypes import UINT8, Array, compute_dtype
 from cuvision._core.frameworks import to_framework
-from cuvision._core.gradients import (
-    GridSampleGradients,
-    check_grad_output,
-    check_wrt,
-    gradient_dtype,
-)
+from cuvision._core.gradients import GridSampleGradients
 from cuvision._core.images import as_planes, check_images, result_shape, shape_of
 from cuvision._core.sampling import NEAREST, Sampling, check_sampling
 from cuvision._core.tones import take_tones
 from cuvision._ops.resampling import check_pixels, resample, take_result
+
+_DIFFERENTIABLE = ("input", "grid")
 
 
 def grid_sample(
@@ -108,7 +107,7 @@ def grid_sample_backward(
     normalized: bool = True,
     fill: float | Array = 0,
     layout: str = "NCHW",
-    wrt: str | Sequence[str] = ("input", "grid"),
+    wrt: str | Sequence[str] = _DIFFERENTIABLE,
     deterministic: bool = False,
 ) -> GridSampleGradients:
     """The gradients of `grid_sample`'s input and grid.
@@ -151,7 +150,7 @@ def grid_sample_backward(
     """
     op = "grid_sample_backward"
     sampling = check_sampling(op, mode, padding_mode, align_corners, normalized)
-    wants_input, wants_grid = check_wrt(op, wrt, ("input", "grid"))
+    wants_input, wants_grid = check_wrt(op, wrt, _DIFFERENTIABLE)
     deterministic = check_flag(op, "deterministic", deterministic)
     grads, images, grid = take_arrays(op, grad_output=grad_output, input=input, grid=grid)
     images, channels_last, shape = _check_shapes(op, images, grid, layout, sampling)

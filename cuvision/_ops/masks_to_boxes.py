@@ -1,6 +1,7 @@
 """The boxes around masks."""
 
-from cuvision._core.arrays import backend_for, full_beside, take_named_arrays
+from cuvision._core.arrays import take_named_arrays
+from cuvision._core.devices import backend_for, full_beside
 from cuvision._core.dtypes import FLOAT32, Array
 from cuvision._core.frameworks import to_framework
 

@@ -6,26 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from cuvision._core.arrays import (
-    AXIS_LIMIT,
+from cuvision._core.arrays import AXIS_LIMIT, take_arrays
+from cuvision._core.attention import MAX_LEVELS, Attention
+from cuvision._core.backward import check_grad_output, check_wrt, gradient_dtype
+from cuvision._core.checks import check_flag
+from cuvision._core.devices import (
     backend_for,
     converted,
     device_of,
     full_beside,
     new_result,
     readable_beside,
-    take_arrays,
 )
-from cuvision._core.attention import MAX_LEVELS, Attention
-from cuvision._core.checks import check_flag
 from cuvision._core.dtypes import Array, compute_dtype
 from cuvision._core.frameworks import to_framework
-from cuvision._core.gradients import (
-    MSDeformAttnGradients,
-    check_grad_output,
-    check_wrt,
-    gradient_dtype,
-)
+from cuvision._core.gradients import MSDeformAttnGradients
 from cuvision._core.images import check_data
 
 _DIFFERENTIABLE = ("value", "sampling_locations", "attention_weights")

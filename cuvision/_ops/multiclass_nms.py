@@ -5,20 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from cuvision._core.arrays import (
-    AXIS_LIMIT,
+from cuvision._core.arrays import AXIS_LIMIT, take_arrays
+from cuvision._core.boxes import FORMATS, WIDTHS, as_floats, check_boxes
+from cuvision._core.casting import geometry_dtype
+from cuvision._core.checks import check_choice, check_flag, check_integer, check_threshold
+from cuvision._core.detections import Detections, field_shapes
+from cuvision._core.devices import (
     backend_for,
     converted,
     device_of,
     full_beside,
     module_of,
     new_result,
-    take_arrays,
 )
-from cuvision._core.boxes import FORMATS, WIDTHS, as_floats, check_boxes
-from cuvision._core.casting import geometry_dtype
-from cuvision._core.checks import check_choice, check_flag, check_integer, check_threshold
-from cuvision._core.detections import Detections, field_shapes
 from cuvision._core.dtypes import INDEX, Array, DType, compute_dtype, exact_float_dtype
 from cuvision._core.frameworks import to_framework
 from cuvision._core.suppression import Selection, check_suppression

@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from cuvision._core.checks import check_integer
+from cuvision._core.checks import check_integer, is_sequence
 from cuvision._core.dtypes import Array
 from cuvision._core.regions import ALIGN, MAX_LEVELS, Level, check_bins, check_scale
 from cuvision._ops.roi_family import backward, forward
@@ -110,7 +110,7 @@ def _check_levels(
         )
     if not 1 <= len(features) <= MAX_LEVELS:
         raise ValueError(f"{op}: features must have 1 to {MAX_LEVELS} maps, got {len(features)}")
-    if not isinstance(scales, list | tuple) and getattr(scales, "ndim", 0) != 1:
+    if not is_sequence(scales):
         raise TypeError(f"{op}: spatial_scales must be a list of numbers, got {scales!r}")
     if len(scales) != len(features):
         raise ValueError(

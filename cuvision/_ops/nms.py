@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from cuvision._core.arrays import backend_for, full_beside
 from cuvision._core.checks import check_integer
+from cuvision._core.devices import backend_for, full_beside
 from cuvision._core.dtypes import INDEX, Array
 from cuvision._core.frameworks import to_framework
 from cuvision._core.suppression import check_suppression, take_scored_boxes

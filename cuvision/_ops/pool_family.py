@@ -2,11 +2,12 @@
 
 from typing import Any, NamedTuple
 
-from cuvision._core.arrays import backend_for, device_of, new_result, take_named_arrays
+from cuvision._core.arrays import take_named_arrays
+from cuvision._core.backward import check_grad_output
 from cuvision._core.checks import check_flag
+from cuvision._core.devices import backend_for, device_of, new_result
 from cuvision._core.dtypes import INDEX, Array
 from cuvision._core.frameworks import to_framework
-from cuvision._core.gradients import check_grad_output
 from cuvision._core.images import Form, check_form
 from cuvision._core.pooling import Divisor, Pooling
 from cuvision._core.windows import Window, check_pair, slide, span_of

@@ -10,9 +10,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from cuvision._core.arrays import module_of, new_array
 from cuvision._core.blocks import Block, blocks_of
 from cuvision._core.convolutions import Convolution
+from cuvision._core.devices import module_of, new_array
 from cuvision._core.dtypes import FLOAT16, Array, DType, compute_dtype
 from cuvision._core.images import as_planes
 from cuvision._core.staging import channels_last, copy_images, filling, pixels_of

@@ -1,8 +1,9 @@
 """Filtering boxes by size."""
 
-from cuvision._core.arrays import backend_for, converted, full_beside, take_arrays
+from cuvision._core.arrays import take_arrays
 from cuvision._core.boxes import check_boxes
 from cuvision._core.checks import check_threshold
+from cuvision._core.devices import backend_for, converted, full_beside
 from cuvision._core.dtypes import INDEX, Array, compute_dtype, exact_float_dtype
 from cuvision._core.frameworks import to_framework
 

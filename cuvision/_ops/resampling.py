@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from cuvision._core.arrays import backend_for, device_of, module_of, new_array, new_result
 from cuvision._core.batches import joined
+from cuvision._core.devices import backend_for, device_of, module_of, new_array, new_result
 from cuvision._core.dtypes import Array, compute_dtype
 from cuvision._core.images import as_planes, check_layout, check_result_dtype, result_shape
 from cuvision._core.outputs import take_output

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from cuvision._core.arrays import backend_for, full_beside, new_result
+from cuvision._core.backward import check_grad_output
 from cuvision._core.checks import check_flag
+from cuvision._core.devices import backend_for, full_beside, new_result
 from cuvision._core.dtypes import Array
 from cuvision._core.frameworks import to_framework
-from cuvision._core.gradients import check_grad_output
 from cuvision._core.images import (
     as_planes,
     check_layout,

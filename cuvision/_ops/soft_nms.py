@@ -1,9 +1,9 @@
 """Soft non-maximum suppression."""
 
-from cuvision._core.arrays import backend_for, converted, full_beside
 from cuvision._core.boxes import FORMATS
 from cuvision._core.casting import geometry_dtype
 from cuvision._core.checks import check_choice, check_fraction, check_number, check_threshold
+from cuvision._core.devices import backend_for, converted, full_beside
 from cuvision._core.dtypes import INDEX, Array, compute_dtype, is_float
 from cuvision._core.frameworks import to_framework
 from cuvision._core.suppression import Decay, take_scored_boxes

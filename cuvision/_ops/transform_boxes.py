@@ -1,9 +1,9 @@
 """Moving boxes as `warp` moves their image."""
 
-from cuvision._core.arrays import backend_for, converted, device_of, new_result
 from cuvision._core.boxes import FORMATS, as_floats, check_boxes
 from cuvision._core.casting import geometry_dtype
 from cuvision._core.checks import check_choice, check_flag
+from cuvision._core.devices import backend_for, converted, device_of, new_result
 from cuvision._core.dtypes import Array
 from cuvision._core.frameworks import to_framework
 from cuvision._core.matrices import Mapping, joint_batch, take_mapped, take_matrix
