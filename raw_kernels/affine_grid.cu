@@ -3,11 +3,11 @@
 // Options:
 //   REAL  the compute type
 //   DIMS  2 or 3
+#include "blocks.cuh"
 #include "walk.cuh"
 
 using real = REAL;
 
-constexpr int THREADS = 256;
 constexpr int ENTRIES = DIMS * (DIMS + 1);
 
 // A volume's layers lie one below another, as rows.

@@ -2,12 +2,11 @@
 //
 // Options:
 //   REAL  the compute type
+#include "blocks.cuh"
 #include "normalization.cuh"
 #include "numbers.cuh"
 
 using real = REAL;
-
-constexpr int THREADS = 256;
 
 // What channel_sums.cu gave, and the table's row length.
 struct Channels {

@@ -2,9 +2,8 @@
 //
 // Options, besides those of shapes.cuh:
 //   PENALISED  whether the metric is the generalised, distance or complete IoU
+#include "blocks.cuh"
 #include "shapes.cuh"
-
-constexpr int THREADS = 256;
 
 struct Table {
   int64 image_step, row_step, column_step;  // of the result, in elements

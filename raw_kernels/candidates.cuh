@@ -3,13 +3,12 @@
 // Options:
 //   SCORE  the scores' storage type
 //   KEY    uint64 for float64 scores, else uint32
+#include "blocks.cuh"
 #include "keys.cuh"
 
 using score_t = SCORE;
 using rank_key = KEY;
 using wide_score = widened<score_t>;
-
-constexpr int THREADS = 256;
 
 // No two are equal, and they rise in visiting order. `pair` is box * classes + class.
 struct alignas(2 * sizeof(rank_key)) Candidate {

@@ -2,14 +2,13 @@
 //
 // Options:
 //   DATA  the gradient's storage type
+#include "blocks.cuh"
 #include "numbers.cuh"
 
 using data_t = DATA;
 using real = widened<data_t>;
 
 #include "sums.cuh"
-
-constexpr int THREADS = 256;
 
 // A thread owns one element at a time.
 extern "C" __global__ void __launch_bounds__(THREADS)

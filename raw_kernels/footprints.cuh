@@ -102,18 +102,7 @@ struct Footprint {
     INLINE real operator[](index_t sample) const { return start + (skipped + real(sample) + real(0.5)) * spacing; }
   };
 
-  // The pixel before a position in [-1, size], the one after it, and the latter's weight.
-  struct Between {
-    int first, second;
-    real fraction;
-
-    INLINE Between(real position, int size) {
-      position = at_least<real>(position, 0);
-      first = int(at_most<index_t>(index_t(position), size - 1)), second = at_most(first + 1, size - 1);
-      fraction = first < second ? position - real(first) : 0;
-    }
-  };
-
+  // As for an upright region, but pixels near `window` are visited too.
   template <class Visit, class EndLine>
   INLINE void for_each_pixel(int row, int column, Window window, Visit visit, EndLine end_line) const {
     const real longest = real(down.size) + real(across.size) + 8, share = 1 / down.samples / across.samples;

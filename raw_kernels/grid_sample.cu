@@ -5,7 +5,7 @@
 //   DIMS  2 or 3
 #include "resampling.cuh"
 
-extern "C" __global__ void __launch_bounds__(256, IS_WIDE ? 1 : VECTORED || DIMS == 3 ? 2 : 4)
+extern "C" __global__ void __launch_bounds__(THREADS, IS_WIDE ? 1 : VECTORED || DIMS == 3 ? 2 : 4)
 grid_sample(const data_t* __restrict__ input, Batch batch, Axes axes, Tones tones, const real* __restrict__ table,
             void* __restrict__ output, Result result, Locations locations, int first_image,
             const void* __restrict__ points, Grid grid) {

@@ -3,7 +3,7 @@
 
 // A thread owns one location of the part blockIdx.z, which sums every `parts`-th of the images.
 // blockDim.x threads share the location's packs of channels.
-extern "C" __global__ void __launch_bounds__(256, 1)
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
 grid_gradient(const data_t* __restrict__ input, Batch batch, Axes axes, Tones tones, const real* __restrict__ table,
               const void* __restrict__ grads, Result from, Locations locations, int first_part, int parts,
               int images, const void* __restrict__ points, Grid grid, real* __restrict__ gradient) {

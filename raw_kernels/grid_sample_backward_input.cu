@@ -13,7 +13,7 @@ struct Target {
 
 // A thread owns one location of the image blockIdx.z. blockDim.x threads share it and take adjacent
 // channels, so that their adds coalesce where those are last. blockIdx.y splits the channels further.
-extern "C" __global__ void __launch_bounds__(256, 1)
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
 input_gradient(const void* __restrict__ grads, Result from, const void* __restrict__ points, Grid grid,
                Locations locations, int first_image, Axes axes, Target target, void* totals, uint32* peaks,
                Summing summing) {

@@ -1,4 +1,5 @@
 // The locations of a result, in rows, and the grid that gives each its coordinates.
+#include "blocks.cuh"
 #include "results.cuh"
 #include "taps.cuh"
 

@@ -1,7 +1,6 @@
 // A thread for each pack of channels at each pixel of a batch, in the order of its memory.
+#include "blocks.cuh"
 #include "results.cuh"
-
-constexpr int THREADS = 256;
 
 struct Items {
   index_t count;

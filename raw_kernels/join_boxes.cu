@@ -3,6 +3,7 @@
 // Options:
 //   BOX   the boxes' storage type
 //   REAL  the result's
+#include "blocks.cuh"
 #include "numbers.cuh"
 
 using box_t = BOX;
@@ -18,7 +19,8 @@ struct Sources {
 };
 
 // A thread owns one box of the source that blockIdx.y names.
-extern "C" __global__ void __launch_bounds__(256) join_boxes(Sources sources, int width, real* __restrict__ table) {
+extern "C" __global__ void __launch_bounds__(THREADS)
+join_boxes(Sources sources, int width, real* __restrict__ table) {
   const int source = blockIdx.y;
   const int64 box = int64(blockIdx.x) * blockDim.x + threadIdx.x;
   if (box >= sources.length[source]) return;

@@ -3,11 +3,11 @@
 // Options:
 //   PIXEL     the unsigned type of a pixel's size
 //   VECTORED  whether lines are read 16 bytes at a time
+#include "blocks.cuh"
 #include "walk.cuh"
 
 using pixel_t = PIXEL;
 
-constexpr int THREADS = 256;
 constexpr int PACKS_PER_THREAD = 16;
 constexpr int PACK = VECTORED ? 16 / sizeof(pixel_t) : 1;
 

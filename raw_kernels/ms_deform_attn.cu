@@ -1,7 +1,7 @@
 // Deformable attention. The options are those of images.cuh.
 #include "attention.cuh"
 
-extern "C" __global__ void __launch_bounds__(256, IS_WIDE ? 1 : VECTORED ? 4 : 3)
+extern "C" __global__ void __launch_bounds__(THREADS, IS_WIDE ? 1 : VECTORED ? 4 : 3)
 ms_deform_attn(const void* __restrict__ locations, Grid grid, const void* __restrict__ weights, Grid weight_grid,
                Levels levels, Job job, const data_t* __restrict__ value, Heads heads, data_t* __restrict__ output) {
   const Item item(job);

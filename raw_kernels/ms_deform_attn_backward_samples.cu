@@ -2,7 +2,7 @@
 // those of images.cuh.
 #include "attention.cuh"
 
-extern "C" __global__ void __launch_bounds__(256, 1)
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
 sample_gradients(const void* __restrict__ locations, Grid grid, const void* __restrict__ weights, Grid weight_grid,
                  Levels levels, Job job, const data_t* __restrict__ value, Heads heads, const void* __restrict__ grads,
                  Heads from, real* __restrict__ of_locations, real* __restrict__ of_weights) {

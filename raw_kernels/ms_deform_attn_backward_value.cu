@@ -6,7 +6,7 @@
 #include "sums.cuh"
 
 // Adjacent threads take adjacent channels, so that their adds coalesce.
-extern "C" __global__ void __launch_bounds__(256, 1)
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
 value_gradient(const void* __restrict__ locations, Grid grid, const void* __restrict__ weights, Grid weight_grid,
                Levels levels, Job job, const void* __restrict__ grads, Heads from, Heads target, void* totals,
                uint32* peaks, Summing summing) {

@@ -3,12 +3,12 @@
 // Options:
 //   SCORE  the scores' storage type
 //   KEY    uint64 for 8-byte scores, else uint32
+#include "blocks.cuh"
 #include "keys.cuh"
 
 using score_t = SCORE;
 using rank_key = KEY;
 
-constexpr int THREADS = 256;
 constexpr int SCORES_PER_BLOCK = 16;
 constexpr int TILE = 2048;
 

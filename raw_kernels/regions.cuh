@@ -81,6 +81,18 @@ struct Edges {
 
 #else
 
+// The pixel before a position in [-1, size], the one after it, and the latter's weight.
+struct Between {
+  int first, second;
+  real fraction;
+
+  INLINE Between(real position, int size) {
+    position = at_least<real>(position, 0);
+    first = int(at_most<index_t>(index_t(position), size - 1)), second = at_most(first + 1, size - 1);
+    fraction = first < second ? position - real(first) : 0;
+  }
+};
+
 struct Centred {
   real length;
 };
@@ -128,14 +140,13 @@ struct Edges {
       if (sample < count) {
         // An inverted region is walked backwards.
         const real number = skipped + real(bin_length < 0 ? count - 1 - sample : sample);
-        real position = bin_start + (number + real(0.5)) * bin_length / samples;
+        const real position = bin_start + (number + real(0.5)) * bin_length / samples;
         if (!(position >= -1 && position <= real(size))) {
           sample = position > real(size) ? count : sample + 1;  // positions only rise
           continue;
         }
-        position = at_least(position, real(0));
-        pixel = int(at_most<index_t>(index_t(position), size - 1));
-        if (pixel < size - 1) fraction = position - real(pixel);
+        const Between around(position, size);
+        pixel = around.first, fraction = around.fraction;
       }
       if (held >= 0 && pixel > held) {
         visit(held, own);

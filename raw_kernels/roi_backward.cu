@@ -1,10 +1,9 @@
 // Every region op's backward, as atomic adds into a zeroed gradient of the compute type.
 //
 // The options are those of regions.cuh, with DATA for grad_output and, under MAX, for the input.
+#include "blocks.cuh"
 #include "pixel_taps.cuh"
 #include "walk.cuh"
-
-constexpr int THREADS = 256;
 
 // Which regions a level serves, and how threads share its channels.
 struct Job {

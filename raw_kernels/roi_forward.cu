@@ -2,11 +2,11 @@
 //
 // Options, besides those of regions.cuh:
 //   LEVELS  room for a pyramid's levels, or 1
+#include "blocks.cuh"
 #include "footprints.cuh"
 #include "results.cuh"
 #include "walk.cuh"
 
-constexpr int THREADS = 256;
 constexpr int TILE_SIDE = 16;    // bins, at most
 constexpr int TABLE_TAPS = 512;  // for each axis, shared equally among a tile's bins
 

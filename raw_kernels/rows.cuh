@@ -1,7 +1,6 @@
 // For kernels in which a thread owns one box at a time.
+#include "blocks.cuh"
 #include "boxes.cuh"
-
-constexpr int THREADS = 256;
 
 // Calls work(box, index) for this thread's share of `count` boxes.
 template <class Work> INLINE void for_each_box(const box_t* boxes, const BoxLayout& layout, int64 count, Work work) {

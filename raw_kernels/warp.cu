@@ -8,7 +8,7 @@
 // On the horizon, this stands in for a divisor of 0, so that points there are far and not NaN.
 constexpr real LEAST_DIVISOR = 0x1p-60f;
 
-extern "C" __global__ void __launch_bounds__(256, IS_WIDE ? 1 : VECTORED ? 2 : 4)
+extern "C" __global__ void __launch_bounds__(THREADS, IS_WIDE ? 1 : VECTORED ? 2 : 4)
 warp(const data_t* __restrict__ input, Batch batch, Axes axes, Tones tones, const real* __restrict__ table,
      void* __restrict__ output, Result result, Locations locations, int first_image,
      const real* __restrict__ matrix_table, Matrices matrices) {

@@ -348,6 +348,14 @@ def test_paired_boxes_with_a_batch_axis_take_one_launch(gpu):
     assert counts.launches == 1
 
 
+def test_a_nan_fill_or_a_singular_matrix_is_planned_once(gpu, monkeypatch):
+    monkeypatch.setattr("cuvision._gpu.plans._plans", plans := {})
+    for _ in range(2):
+        gpu.call(cuvision.grid_sample, noise(1, 2, 4, 4), noise(1, 3, 3, 2), fill=float("nan"))
+        cuvision.warp(gpu.xp.ones((1, 2, 4, 4), "f4"), np.zeros((2, 3)), 3)
+    assert len(plans) == 2
+
+
 def test_unpad_reads_the_counts_on_their_own_device(gpu, second_device):
     waited = []
 

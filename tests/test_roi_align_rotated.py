@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from cuvision import box_convert, roi_align, roi_align_rotated
+from cuvision import box_convert, roi_align, roi_align_rotated, roi_align_rotated_backward
 from tests.region_ops import BOXES
 from tests.support import assert_close, assert_refused, noise
 
@@ -36,6 +36,16 @@ def test_outside_samples_are_skipped_but_counted(backend):
     box = np.float64([[0, 8.1, 6.1, 1e9, 1e9, 90]])
     result = backend.call(roi_align_rotated, np.ones((1, 1, 13, 17)), box, 1)
     np.testing.assert_allclose(result.ravel(), [14 * 18e-18])
+
+
+@pytest.mark.parametrize("height", [5, 7, 10, 14, 17, 20, 23])
+def test_backends_agree_on_a_sample_at_the_very_edge(gpu, height):
+    """The middle row of samples lies within rounding of y = -1, beyond which they count as 0."""
+    arguments = np.ones((1, 1, 64, 8), "f4"), np.float32([[0, 4, -0.5, 3, height, 0]]), 1, 1, 3
+    assert_close(gpu.call(roi_align_rotated, *arguments), roi_align_rotated(*arguments), "f4")
+    arguments = np.ones((1, 1, 1, 1), "f4"), *arguments
+    expected = roi_align_rotated_backward(*arguments)
+    assert_close(gpu.call(roi_align_rotated_backward, *arguments), expected, "f4")
 
 
 def test_a_long_narrow_image_costs_its_area_and_not_its_length_squared(backend):

@@ -2,9 +2,9 @@
 
 from cuvision._core.boxes import XYXY, XYXYXYXY
 from cuvision._core.dtypes import Array, compute_dtype
+from cuvision._cpu.boxes import cross
 from cuvision._cpu.jit import DenseOutput, Input, kernel
 from cuvision._cpu.memory import peek, store
-from cuvision._cpu.quads import cross
 from cuvision._cpu.rows import map_rows
 
 

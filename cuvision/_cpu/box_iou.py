@@ -58,9 +58,11 @@ def box_iou(first: Array, second: Array, out: Array, comparison: Comparison) -> 
     # Where a row is too short to fill a vector, the other set's boxes take the lanes.
     if columns < LANES // 4 < rows:
         first, second, out, rows, columns = second, first, out.swapaxes(1, 2), columns, rows
-    run = _rotated if fields > BOX_FIELDS else _penalised if comparison.metric > IOS else _pairwise
+    run, variant = (
+        (_rotated, fields) if fields > BOX_FIELDS else (_upright, comparison.metric > IOS)
+    )
     tiles = batch * -(-rows // _ROWS) * -(-columns // _COLUMNS)
-    spread(functools.partial(run, first, second, comparison, out, fields), 0, tiles, cost)
+    spread(functools.partial(run, first, second, comparison, out, variant), 0, tiles, cost)
 
 
 @inline
@@ -118,25 +120,38 @@ def _read_tile(
 
 
 @kernel
-def _pairwise(
+def _upright(
     first: Input,
     second: Input,
     comparison: Comparison,
     out: Output,
-    fields: Static,
+    is_penalised: Static,
     start: int,
     stop: int,
 ) -> None:
-    shapes = local_array(zero_of(out), (_BLOCKS, fields, LANES))
+    """The generalised, distance and complete IoU are penalised."""
+    shapes = local_array(zero_of(out), (_BLOCKS, BOX_FIELDS, LANES))
+    slants = local_array(zero_of(out), (_BOXES,))
     image_step, row_step, column_step = out.strides
     for tile in range(start, stop):
-        image, corner, size = _read_tile((first, second), comparison.format, tile, shapes, fields)
+        image, corner, size = _read_tile(
+            (first, second), comparison.format, tile, shapes, BOX_FIELDS
+        )
+        for side in range(2 if is_penalised and comparison.metric == COMPLETE else 0):
+            for place in range(side * _ROWS, side * _ROWS + size[side], LANES):
+                x1, y1, x2, y2 = load_fields(shapes, (place // LANES, 0, 0), BOX_FIELDS, LANES)
+                angle = arctan2((x2 - x1) / (y2 - y1), splat(cast(1, x1), LANES))
+                store(slants, (place,), angle)
         for row in range(size[0]):
-            one = splat_fields(shapes, (row // LANES, 0, row % LANES), fields, LANES)
+            one = splat_fields(shapes, (row // LANES, 0, row % LANES), BOX_FIELDS, LANES)
             at = image * image_step + (corner[0] + row) * row_step + corner[1] * column_step
             for block in range((size[1] + LANES - 1) // LANES):
-                others = load_fields(shapes, (_ROWS // LANES + block, 0, 0), fields, LANES)
-                overlaps = overlap(one, others, comparison.metric, zero_of(out), _EVERY_LANE)
+                others = load_fields(shapes, (_ROWS // LANES + block, 0, 0), BOX_FIELDS, LANES)
+                if is_penalised:
+                    slant = load(slants, (_ROWS + block * LANES,), LANES) - peek(slants, (row,))
+                    overlaps = _less_penalty(one, others, slant, comparison)
+                else:
+                    overlaps = overlap(one, others, comparison.metric, zero_of(out), _EVERY_LANE)
                 _write_run(out, at + block * LANES * column_step, size[1] - block * LANES, overlaps)
 
 
@@ -150,7 +165,7 @@ def _rotated(
     start: int,
     stop: int,
 ) -> None:
-    """`_pairwise` for rotated boxes, which first packs into vectors the pairs whose hulls meet."""
+    """As `_upright`, but first packs into vectors the pairs whose hulls meet."""
     zero = zero_of(out)
     shapes = local_array(zero, (_BLOCKS, fields, LANES))
     near = local_array(0, (_NEAR,))  # each is a row and a column
@@ -188,37 +203,6 @@ def _rotated(
                 others = load_fields(pair, (1, 0, 0), fields, LANES)
                 overlaps = overlap(ones, others, comparison.metric, zero, _EVERY_LANE)
                 scatter(out, origin, rows * row_step + columns * column_step, overlaps)
-
-
-@kernel
-def _penalised(
-    first: Input,
-    second: Input,
-    comparison: Comparison,
-    out: Output,
-    fields: Static,
-    start: int,
-    stop: int,
-) -> None:
-    """`_pairwise` for the generalised, distance and complete IoU."""
-    shapes = local_array(zero_of(out), (_BLOCKS, fields, LANES))
-    slants = local_array(zero_of(out), (_BOXES,))
-    image_step, row_step, column_step = out.strides
-    for tile in range(start, stop):
-        image, corner, size = _read_tile((first, second), comparison.format, tile, shapes, fields)
-        for side in range(2 if comparison.metric == COMPLETE else 0):
-            for place in range(side * _ROWS, side * _ROWS + size[side], LANES):
-                x1, y1, x2, y2 = load_fields(shapes, (place // LANES, 0, 0), fields, LANES)
-                angle = arctan2((x2 - x1) / (y2 - y1), splat(cast(1, x1), LANES))
-                store(slants, (place,), angle)
-        for row in range(size[0]):
-            one = splat_fields(shapes, (row // LANES, 0, row % LANES), fields, LANES)
-            at = image * image_step + (corner[0] + row) * row_step + corner[1] * column_step
-            for block in range((size[1] + LANES - 1) // LANES):
-                others = load_fields(shapes, (_ROWS // LANES + block, 0, 0), fields, LANES)
-                slant = load(slants, (_ROWS + block * LANES,), LANES) - peek(slants, (row,))
-                overlaps = _less_penalty(one, others, slant, comparison)
-                _write_run(out, at + block * LANES * column_step, size[1] - block * LANES, overlaps)
 
 
 @inline

@@ -6,12 +6,29 @@ from cuvision._core.boxes import CXCYWH, IOS, XYWH
 from cuvision._core.dtypes import Array
 from cuvision._cpu.jit import inline
 from cuvision._cpu.memory import gather
-from cuvision._cpu.simd import Vector, maximum, minimum, where
+from cuvision._cpu.simd import Vector, cast, fma, maximum, minimum, where
 
 # A vector for each field of some boxes. The first four are always x1, y1, x2, y2 of their hulls.
 Shape: TypeAlias = tuple[Any, ...]
 
 BOX_FIELDS = 4
+
+
+@inline
+def cross(first: tuple[Any, Any], second: tuple[Any, Any]) -> Any:
+    """Accurate even for nearly parallel vectors: `fma` recovers a product's rounding error."""
+    negated = cast(0, first[1]) - first[1]
+    product = first[1] * second[0]
+    return fma(first[0], second[1], negated * second[0]) + fma(negated, second[0], product)
+
+
+@inline
+def precedes(first: Shape, second: Shape) -> Vector:
+    """Compare tuples of vectors as words are compared."""
+    is_less = first[-1] < second[-1]
+    for field in range(len(first) - 2, -1, -1):
+        is_less = (first[field] < second[field]) | (first[field] == second[field]) & is_less
+    return is_less
 
 
 @inline

@@ -5,18 +5,18 @@ import numpy as np
 from cuvision._core.attention import Attention
 from cuvision._core.devices import new_result
 from cuvision._core.dtypes import Array, compute_dtype
-from cuvision._cpu.channel_taps import dot_taps
-from cuvision._cpu.channels import vector_form
-from cuvision._cpu.grids import start_of, write_locations
-from cuvision._cpu.jit import DenseInput, DenseOutput, Input, Output, Static, inline, kernel
-from cuvision._cpu.memory import clear, load, local_array, peek, store, store_first, zero_of
-from cuvision._cpu.ms_deform_attn import (
+from cuvision._cpu.attention import (
     describe_samples,
     load_grad,
     new_scratch,
     origin_of,
     place_query,
 )
+from cuvision._cpu.channel_taps import dot_taps
+from cuvision._cpu.channels import vector_form
+from cuvision._cpu.grids import start_of, write_locations
+from cuvision._cpu.jit import DenseInput, DenseOutput, Input, Output, Static, inline, kernel
+from cuvision._cpu.memory import clear, load, local_array, peek, store, store_first, zero_of
 from cuvision._cpu.simd import Vector, cast, fma, minimum, splat
 from cuvision._cpu.taps import LOCATIONS, SIZE
 from cuvision._cpu.threads import spread

@@ -11,11 +11,11 @@ from cuvision._core.allocation import aligned_empty
 from cuvision._core.attention import Attention
 from cuvision._core.devices import new_result
 from cuvision._core.dtypes import Array, compute_dtype
+from cuvision._cpu.attention import describe_samples, load_grad, new_scratch, place_query
 from cuvision._cpu.channel_taps import add_taps
 from cuvision._cpu.channels import ALL_SLABS_BYTES, lanes_for, write_tile
 from cuvision._cpu.jit import DenseInput, DenseOutput, Input, Output, Static, kernel
 from cuvision._cpu.memory import clear, peek, prefetch
-from cuvision._cpu.ms_deform_attn import describe_samples, load_grad, new_scratch, place_query
 from cuvision._cpu.taps import LOCATIONS
 from cuvision._cpu.threads import share, threads_for
 

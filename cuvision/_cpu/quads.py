@@ -1,34 +1,15 @@
 """Convex quadrilaterals. The twin of ``raw_kernels/quads.cuh``, which explains the method."""
 
-from typing import Any
-
 import numpy as np
 
 from cuvision._core.dtypes import Array
-from cuvision._cpu.boxes import Shape, read_four
+from cuvision._cpu.boxes import Shape, cross, precedes, read_four
 from cuvision._cpu.functions import epsilon
 from cuvision._cpu.jit import inline
-from cuvision._cpu.simd import Vector, cast, fma, magnitude, maximum, minimum, where, where_each
+from cuvision._cpu.simd import Vector, cast, magnitude, maximum, minimum, where, where_each
 
 # The hull and the area; then the two ends of one diagonal, and those of the other.
 QUAD_FIELDS = 13
-
-
-@inline
-def cross(first: tuple[Any, Any], second: tuple[Any, Any]) -> Any:
-    """Accurate even for nearly parallel vectors: `fma` recovers a product's rounding error."""
-    negated = cast(0, first[1]) - first[1]
-    product = first[1] * second[0]
-    return fma(first[0], second[1], negated * second[0]) + fma(negated, second[0], product)
-
-
-@inline
-def precedes(first: Shape, second: Shape) -> Vector:
-    """Compare tuples of vectors as words are compared."""
-    is_less = first[-1] < second[-1]
-    for field in range(len(first) - 2, -1, -1):
-        is_less = (first[field] < second[field]) | (first[field] == second[field]) & is_less
-    return is_less
 
 
 @inline

@@ -42,13 +42,13 @@ from cuvision._cpu.regions import first_of_each_image, hull_of, is_finite, regio
 from cuvision._cpu.roi_forward import Source, placer_for
 from cuvision._cpu.roi_rotated import (
     part_between,
-    pixels_around,
     position_of,
+    sample_at,
     sample_columns,
     sample_rows,
     shares_of,
 )
-from cuvision._cpu.roi_taps import Taps, tap_capacity, taps_of
+from cuvision._cpu.roi_taps import Taps, pixels_around, tap_capacity, taps_of
 from cuvision._cpu.simd import Vector, cast, fma, maximum, minimum, splat, where
 from cuvision._cpu.threads import share, threads_for
 
@@ -187,15 +187,15 @@ def _to_samples(
 ) -> None:
     slab, first_row, end_row, height, width = band
     frame = taps[1]
-    first, row_gap, rows = sample_rows(frame, at[0], height, width)
+    rows = sample_rows(frame, at[0], height, width)
     row_share, column_share = shares_of(frame)
-    grad, one = grad * row_share * column_share, cast(1, first)
-    for i in range(rows):
-        down = first + cast(i, one) * row_gap
+    grad, one = grad * row_share * column_share, cast(1, row_share)
+    for i in range(rows[-1]):
+        down = sample_at(rows, i)
         # These are the whole image's, so that a sample's position does not depend on the band.
         columns = sample_columns(frame, at[1], down, height, width)
         for j in part_between(frame, down, columns, first_row - 1, end_row):
-            y, x = position_of(frame, down, columns[0] + cast(j, one) * columns[1])
+            y, x = position_of(frame, down, sample_at(columns, j))
             if not (first_row - 1 <= y <= end_row and -1 <= x <= width):
                 continue
             top, bottom, lower = pixels_around(y, height)

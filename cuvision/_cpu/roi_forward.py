@@ -29,14 +29,21 @@ from cuvision._cpu.jit import (
 from cuvision._cpu.memory import local_array, peek, prefetch, store, zero_of
 from cuvision._cpu.regions import first_of_each_image, is_finite, region_table, survey
 from cuvision._cpu.roi_rotated import (
-    pixels_around,
     place_frame,
     position_of,
+    sample_at,
     sample_columns,
     sample_rows,
     shares_of,
 )
-from cuvision._cpu.roi_taps import Taps, place_cells, place_samples, tap_capacity, taps_of
+from cuvision._cpu.roi_taps import (
+    Taps,
+    pixels_around,
+    place_cells,
+    place_samples,
+    tap_capacity,
+    taps_of,
+)
 from cuvision._cpu.simd import Vector, cast, fma, maximum, minimum, splat
 from cuvision._cpu.threads import spread
 
@@ -146,15 +153,15 @@ def _rotated_mean(
     images, at, run = source
     frame = taps[1]
     _, _, height, width = images.shape
-    first_row, row_gap, rows = sample_rows(frame, row, height, width)
+    rows = sample_rows(frame, row, height, width)
     row_share, column_share = shares_of(frame)
     total = zero = splat(zero_of(frame), lanes)
-    one: Any = cast(1, row_gap)
-    for i in range(rows):
-        line, down = zero, first_row + cast(i, one) * row_gap
-        across, column_gap, columns = sample_columns(frame, column, down, height, width)
-        for j in range(columns):
-            y, x = position_of(frame, down, across + cast(j, one) * column_gap)
+    one: Any = cast(1, row_share)
+    for i in range(rows[-1]):
+        line, down = zero, sample_at(rows, i)
+        columns = sample_columns(frame, column, down, height, width)
+        for j in range(columns[-1]):
+            y, x = position_of(frame, down, sample_at(columns, j))
             if not (-1 <= y <= height and -1 <= x <= width):
                 continue
             top, bottom, lower = pixels_around(y, height)
@@ -164,7 +171,7 @@ def _rotated_mean(
                 first = load_channels(images, start + left * images.strides[3], run, lanes, form)
                 second = load_channels(images, start + right * images.strides[3], run, lanes, form)
                 line = fma(first, weight * (one - further), fma(second, weight * further, line))
-        if columns:
+        if columns[-1]:
             total = fma(line * column_share, row_share, total)
     return total
 

@@ -12,8 +12,8 @@ from cuvision._cpu.memory import peek, store
 from cuvision._cpu.roi_taps import Axes, Taps, sample_spacing
 from cuvision._cpu.simd import cast, ceil, floor, least, magnitude, maximum, minimum, splat
 
-# Samples along one of a region's axes: the first's position, their spacing and their number.
-Run: TypeAlias = tuple[Any, Any, int]
+# Samples along one of a bin's axes: its start, their spacing, and how many to skip and to visit.
+Run: TypeAlias = tuple[Any, Any, Any, int]
 
 # Columns of the table of weights. Row 0 is for y and the height, row 1 for x and the width.
 _CENTRE, _TURN, _ORIGIN, _BIN_LENGTH, _SAMPLES, _SPACING = range(6)
@@ -76,7 +76,13 @@ def _samples_between(frame: Array, axis: int, index: int, low: Any, high: Any, l
             maximum(end - skipped, 0), cast(longest + 8, low) / spacing + cast(2, low)
         )
     count = int(maximum(visited, 0)) if magnitude(spacing) < np.inf else 0
-    return start + (skipped + _HALF) * spacing, spacing, count
+    return start, spacing, skipped, count
+
+
+@inline
+def sample_at(run: Run, sample: int) -> Any:
+    start, spacing, skipped, _ = run
+    return start + (skipped + cast(sample, start) + _HALF) * spacing
 
 
 @inline
@@ -89,9 +95,10 @@ def shares_of(frame: Array) -> tuple[Any, Any]:
 @inline
 def part_between(frame: Array, down: Any, columns: Run, low: int, high: int) -> range:
     """Those of a row's samples whose y may be from `low` to `high`."""
-    across, spacing, count = columns
+    _, spacing, _, count = columns
     if count <= _FEW:
         return range(count)
+    across = sample_at(columns, 0)
     start = position_of(frame, down, across)[0]
     rise = -float(peek(frame, (0, _TURN))) * spacing
     slack = 1 + 1e-6 * (
@@ -108,13 +115,3 @@ def position_of(frame: Array, down: Any, across: Any) -> tuple[Any, Any]:
     sin, cos = peek(frame, (0, _TURN)), peek(frame, (1, _TURN))
     y = down * cos - across * sin + peek(frame, (0, _CENTRE))
     return y, down * sin + across * cos + peek(frame, (1, _CENTRE))
-
-
-@inline
-def pixels_around(position: Any, size: int) -> tuple[int, int, Any]:
-    """For a position in [-1, size]: the pixel before it, the one after, and the latter's weight."""
-    position = maximum(position, 0)
-    pixel = minimum(int(position), size - 1)
-    if pixel == size - 1:
-        return pixel, pixel, cast(0, position)
-    return pixel, pixel + 1, position - cast(pixel, position)

@@ -40,6 +40,16 @@ def sample_spacing(length: Any, count: int, bins: Bins) -> tuple[Any, Any]:
 
 
 @inline
+def pixels_around(position: Any, size: int) -> tuple[int, int, Any]:
+    """For a position in [-1, size]: the pixel before it, the one after, and the latter's weight."""
+    position = maximum(position, 0)
+    pixel = minimum(int(position), size - 1)
+    if pixel == size - 1:
+        return pixel, pixel, cast(0, position)
+    return pixel, pixel + 1, position - cast(pixel, position)
+
+
+@inline
 def place_samples(
     table: Array, region: int, scale: Any, bins: Bins, axes: Axes, taps: Taps
 ) -> None:
@@ -74,10 +84,8 @@ def place_samples(
                     break
                 if not position >= -1:
                     continue
-                position = maximum(position, 0)
-                pixel = minimum(int(position), size - 1)
-                has_next = pixel < size - 1
-                fraction = position - cast(pixel, scale) if has_next else cast(0, scale)
+                pixel, after, fraction = pixels_around(position, size)
+                has_next = after > pixel
                 if pixel > latest:
                     store(offsets, (axis, used), pixel * step)
                     store(weights, (axis, used), 0)

@@ -7,10 +7,10 @@ length before it types the branches, so a kernel holds the code of its own kind 
 from typing import Any
 
 from cuvision._core.boxes import IOS, WIDTHS
-from cuvision._cpu.boxes import BOX_FIELDS, Shape, intersection, overlap_ratio, read_boxes
+from cuvision._cpu.boxes import BOX_FIELDS, Shape, intersection, overlap_ratio, precedes, read_boxes
 from cuvision._cpu.functions import epsilon
 from cuvision._cpu.jit import chooser, inline
-from cuvision._cpu.quads import QUAD_FIELDS, precedes, read_quads, shared_by_quads
+from cuvision._cpu.quads import QUAD_FIELDS, read_quads, shared_by_quads
 from cuvision._cpu.rectangles import RECTANGLE_FIELDS, read_rectangles, shared_by_rectangles
 from cuvision._cpu.simd import Vector, cast, mask_bits, minimum, where, where_each
 

@@ -4,8 +4,8 @@ import cupy
 
 from cuvision._core.dtypes import Array, compute_dtype
 from cuvision._gpu.images import describe_images, plan_access
-from cuvision._gpu.items import parts_for, reduction_block
 from cuvision._gpu.loader import blocks_for, capped_grid, load_kernel
+from cuvision._gpu.reductions import parts_for, reduction_block
 
 
 def channel_sums(images: Array, out: Array) -> None:

@@ -8,8 +8,9 @@ from cuvision._core.convolutions import Convolution
 from cuvision._core.dtypes import Array, compute_dtype
 from cuvision._gpu.copy_images import copy_images
 from cuvision._gpu.images import describe_images, plan_access
-from cuvision._gpu.items import grid_of, in_one_dtype, parts_for, reduction_block
+from cuvision._gpu.items import grid_of, in_one_dtype
 from cuvision._gpu.loader import blocks_for, load_kernel
+from cuvision._gpu.reductions import parts_for, reduction_block
 
 
 class Terms(NamedTuple):

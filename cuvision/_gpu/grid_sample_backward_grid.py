@@ -5,7 +5,7 @@ from cuvision._core.dtypes import Array, compute_dtype
 from cuvision._core.sampling import Sampling
 from cuvision._core.tones import Tones
 from cuvision._gpu.grids import describe_grid, describe_locations, launches
-from cuvision._gpu.images import describe_result, lanes_for, plan_access
+from cuvision._gpu.images import describe_result, has_runs, lanes_for, plan_access
 from cuvision._gpu.loader import blocks_for, load_kernel
 from cuvision._gpu.resampling import describe_input, describe_tones
 
@@ -19,7 +19,7 @@ def grid_sample_backward_grid(
     source, points = describe_result(grads, 1), describe_grid(grid)
     locations = describe_locations(grads, source, points)
     with grads.device:
-        access = plan_access([images], grads.strides[1] == grads.itemsize, grid, grads)
+        access = plan_access([images], has_runs(grads), grid, grads)
         # Where locations are too few to fill the GPU, a shared grid's images are summed in parts.
         # If that is not enough, there are more lanes, though planes then coalesce less well.
         wanted = blocks_for(_ENOUGH_THREADS, locations.count)

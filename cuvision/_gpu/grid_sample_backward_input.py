@@ -6,7 +6,7 @@ from cuvision._core.dtypes import Array
 from cuvision._core.images import as_planes, shape_of
 from cuvision._core.sampling import Sampling
 from cuvision._gpu.grids import describe_grid, describe_locations, launches
-from cuvision._gpu.images import describe_result, lanes_for, real_options
+from cuvision._gpu.images import describe_result, has_runs, lanes_for, real_options
 from cuvision._gpu.loader import load_kernel, steps_of
 from cuvision._gpu.sums import Summing, summed
 from cuvision._gpu.taps import describe_axes
@@ -31,7 +31,7 @@ def grid_sample_backward_input(
     source, points = describe_result(grads, 1), describe_grid(grid)
     locations = describe_locations(grads, source, points)
     # As in `plan_access`, but rounded up: one round of three channels beats two of two.
-    most_lanes = 32 if channels_last else 4 if grads.strides[1] == grads.itemsize else 1
+    most_lanes = 32 if channels_last else 4 if has_runs(grads) else 1
     lanes = lanes_for(2 * channels - 1, most_lanes)
 
     def add(like: Array, totals: Array, peaks: Array | None, summing: Summing) -> None:

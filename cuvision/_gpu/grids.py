@@ -6,8 +6,9 @@ from typing import NamedTuple
 from cuvision._core.dtypes import Array
 from cuvision._gpu.images import ENOUGH_BLOCKS, Result, lanes_for, storage_of
 from cuvision._gpu.loader import MOST_BLOCKS_YZ, blocks_for, steps_of
+from cuvision._gpu.sources import constant
 
-_THREADS = 256
+_THREADS = constant("grid_sample", "THREADS")
 
 
 class Locations(NamedTuple):

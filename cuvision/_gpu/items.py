@@ -1,19 +1,15 @@
-"""The launch side of ``items.cuh``, ``columns.cuh`` and ``reductions.cuh``."""
+"""The launch side of ``items.cuh`` and ``columns.cuh``."""
 
-import math
 from typing import NamedTuple
 
 import cupy
 
 from cuvision._core.dtypes import Array, compute_dtype
-from cuvision._gpu.images import ENOUGH_BLOCKS, Access, Result, describe_result, has_runs
+from cuvision._gpu.images import Result, describe_result, has_runs
 from cuvision._gpu.loader import MOST_BLOCKS_X, blocks_for
 from cuvision._gpu.sources import constant
 
 THREADS = constant("channel_sums", "THREADS")
-_MOST_LANES = constant("channel_sums", "MOST_LANES")
-# Of a reduction: parts enough to fill a GPU, but few for one thread to add up afterwards.
-_MOST_PARTS, _PIXELS_PER_THREAD = 256, 8
 
 
 class Items(NamedTuple):
@@ -62,18 +58,6 @@ def describe_grouped(out: Array, pack: int, length: int) -> Result:
     """For a kernel whose packs stay within groups of `length` channels."""
     result = describe_result(out, pack)
     return result._replace(has_packs=result.has_packs and length % pack == 0)
-
-
-def reduction_block(access: Access) -> tuple[int, int]:
-    lanes = min(access.lanes, _MOST_LANES)
-    return lanes, THREADS // lanes
-
-
-def parts_for(images: Array, blocks: int, block: tuple[int, int]) -> int:
-    """Into how many to split the pixels, which `blocks` blocks each go through."""
-    pixels = len(images) * math.prod(images.shape[2:])
-    worthwhile = blocks_for(pixels, block[1] * _PIXELS_PER_THREAD)
-    return min(worthwhile, blocks_for(ENOUGH_BLOCKS, blocks), _MOST_PARTS)
 
 
 def in_one_dtype(images: Array, grads: Array) -> tuple[Array, Array]:

@@ -9,6 +9,7 @@ from cuvision._core.devices import converted
 from cuvision._core.dtypes import Array, DType, exact_float_dtype
 from cuvision._core.matrices import Mapping, prepared_on_host
 from cuvision._gpu.loader import blocks_for, load_kernel, steps_of, type_name
+from cuvision._gpu.plans import as_key
 from cuvision._gpu.sources import constant
 
 _THREADS = constant("prepare_matrices", "THREADS")
@@ -36,7 +37,7 @@ def describe_matrices(mapping: Mapping, real: DType) -> tuple[Array | None, Matr
     if type(given) is np.ndarray:
         table = prepared_on_host(mapping, real)
         if len(table) == 1:
-            return None, Matrices(tuple(table[0].tolist()), 0)
+            return None, Matrices(as_key(table[0].tolist()), 0)
         return cupy.asarray(table), in_table
     given = converted(given, exact_float_dtype(given.dtype))
     table = cupy.empty((len(given), 9), real)

@@ -1,7 +1,8 @@
 """Launches that are worked out once for each geometry, since a program repeats its shapes."""
 
 import functools
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, cast
 
 from cupy import ndarray
@@ -37,3 +38,8 @@ def planned(planner: Planner) -> Planner:
         return found
 
     return cast(Planner, plan)
+
+
+def as_key(numbers: Iterable[float]) -> tuple[float, ...]:
+    """For a planner's arguments, where a NaN equals only the very same object."""
+    return tuple([number if number == number else math.nan for number in numbers])

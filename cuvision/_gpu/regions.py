@@ -11,7 +11,7 @@ from cuvision._core.regions import Regions, count_regions
 from cuvision._gpu.loader import blocks_for, load_kernel, steps_of, type_name
 from cuvision._gpu.sources import constant
 
-_THREADS = 256
+_THREADS = constant("join_boxes", "THREADS")
 
 
 class Boxes(NamedTuple):

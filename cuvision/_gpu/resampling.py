@@ -11,6 +11,7 @@ from cuvision._core.tones import PLAIN, Tones, host_table
 from cuvision._gpu.grids import Locations, launches
 from cuvision._gpu.images import Access, Result
 from cuvision._gpu.loader import Launch, blocks_for, load_kernel, steps_of
+from cuvision._gpu.plans import as_key
 from cuvision._gpu.taps import describe_axes
 
 _CHANNELS_BY_VALUE = 4
@@ -56,7 +57,7 @@ def describe_tones(tones: Tones, images: Array) -> tuple[ToneValues | None, Arra
     if distinct > _CHANNELS_BY_VALUE:
         return _UNREAD, cupy.asarray(table)
     rows = [(row * _CHANNELS_BY_VALUE)[:_CHANNELS_BY_VALUE] for row in table.tolist()]
-    return ToneValues(tuple(value for row in rows for value in row)), None
+    return ToneValues(as_key(value for row in rows for value in row)), None
 
 
 def plan_resampling(

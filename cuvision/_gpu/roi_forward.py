@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from cuvision._core.dtypes import Array, compute_dtype
 from cuvision._core.regions import MAX_LEVELS, Bins, Level, Regions
-from cuvision._gpu.images import ENOUGH_BLOCKS, Access, describe_result, plan_access
+from cuvision._gpu.images import ENOUGH_BLOCKS, Access, describe_result, has_runs, plan_access
 from cuvision._gpu.loader import MOST_BLOCKS_X, Launch, blocks_for, load_kernel, steps_of
 from cuvision._gpu.plans import planned
 from cuvision._gpu.regions import as_one_array, describe_boxes
@@ -47,7 +47,7 @@ def roi_forward(levels: list[Level], regions: Regions, bins: Bins, out: Array) -
     first = levels[0].images
     with out.device:
         corners = as_one_array(regions, compute_dtype(first.dtype))
-        if len(levels) == 1:
+        if len(levels) == 1:  # the usual case, spared the cost of two generators
             launches = _plan(bins, corners, out, ((0, *levels[0][1:3]),), first)
         else:
             places = tuple(
@@ -63,7 +63,7 @@ def _plan(bins: Bins, corners: Array, out: Array, places: Places, *maps: Array) 
     images, (count, channels, _, _) = maps[0], out.shape
     # One bin's channels stand for all: with position sensitivity they are never adjacent.
     inputs = list(maps) if bins.group == 1 else [images[:, :: bins.group]]
-    access = plan_access(inputs, out.strides[1] == out.itemsize, images, corners, out)
+    access = plan_access(inputs, has_runs(out), images, corners, out)
     tiling, pyramid = _plan_tiling(bins, count, channels, access), _describe(maps, places, channels)
     options = access.options | {"METHOD": bins.method, "LEVELS": len(pyramid.start)}
     kernel = load_kernel("roi_forward", "roi_forward", **options)

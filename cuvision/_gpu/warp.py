@@ -5,7 +5,7 @@ from cuvision._core.matrices import Mapping
 from cuvision._core.sampling import Sampling
 from cuvision._core.tones import Tones
 from cuvision._gpu.grids import Locations
-from cuvision._gpu.images import describe_result, plan_access
+from cuvision._gpu.images import describe_result, has_runs, plan_access
 from cuvision._gpu.loader import Launch
 from cuvision._gpu.matrices import Matrices, describe_matrices
 from cuvision._gpu.plans import planned
@@ -25,7 +25,7 @@ def _plan(
     images: Array, matrices: Matrices, sampling: Sampling, values: ToneValues | None, out: Array
 ) -> list[Launch]:
     _, _, rows, columns = out.shape
-    access = plan_access([images], out.strides[1] == out.itemsize, out)
+    access = plan_access([images], has_runs(out), out)
     return plan_resampling(
         "warp",
         {"TAPS": sampling.taps},

@@ -1,0 +1,2 @@
+// The size of a block, for every kernel that has no reason to differ.
+constexpr int THREADS = 256;
