@@ -162,6 +162,23 @@ def test_depthwise_on_wide_planes(backend, stride, dilation):
     check(backend, operands(1, 1, 3, (6, 101), (3, 4)) | settings, "direct")
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("side", [3, 5, 7])
+def test_square_depthwise_filters_in_several_bands(backend, monkeypatch, layout, side):
+    monkeypatch.setattr("cuvision._cpu.bands._SLAB_BYTES", 1)
+    for stride, dilation in [(1, 1), (2, 2), (2, 1)]:
+        settings = {"stride": stride, "dilation": dilation, "padding": side // 2}
+        arguments = operands(1, 1, 5, (47, 43), (side, side), batch=1) | settings
+        check(backend, arguments, "direct", layout=layout)
+
+
+@pytest.mark.parametrize(("inputs", "outputs"), [(11, 7), (6, 19)])
+@pytest.mark.parametrize("width", [13, 107])
+def test_direct_kernels_count_each_column_and_channel_once(backend, inputs, outputs, width):
+    for settings in ({"padding": 1}, {"padding": (1, 9), "dilation": (1, 5), "stride": 2}):
+        check(backend, operands(inputs, outputs, 2, (3, width), batch=1) | settings, "direct")
+
+
 def test_strides_dilations_and_paddings_far_beyond_the_image(backend):
     for settings in (
         {"stride": 10**9},

@@ -122,6 +122,25 @@ def test_large_windows(backend, layout, window):
     check_maxima(backend, input, *window, layout=layout)
 
 
+@pytest.mark.parametrize("window", [(3, 2, 1), (2, 1, 1), ((5, 2), 3, 1)])
+def test_planes_in_several_bands_and_tasks(monkeypatch, window):
+    monkeypatch.setattr("cuvision._cpu.bands._SLAB_BYTES", 1)
+    monkeypatch.setattr("cuvision._cpu.pool_backward._PLANES_SIZE", 2 * 31 * 37)
+    input = noise(2, 3, 31, 37)
+    check_means(Backend(np), input, *window)
+    input[0, :2, :9], input[1, 0, 20:, 5:] = -np.inf, np.nan
+    check_maxima(Backend(np), input, *window)
+
+
+@pytest.mark.parametrize("size", [(2, 4), (3, 3), (7, 7), (4, 4), (33, 35)])
+@pytest.mark.parametrize("divisor", [None, 3])
+def test_the_mean_of_whole_planes(backend, size, divisor):
+    input = noise(2, 5, *size)
+    input[0, 1, -1, -1], input[1, 2, 0, 0] = np.inf, np.nan
+    for view in (np.asarray, lambda array: array[::-1, ::-1].copy()[::-1, ::-1]):
+        check_means(backend, input, size, None, 0, False, True, divisor, view=view)
+
+
 def test_a_dilated_window_that_misses_the_image_has_no_index_and_no_gradient(backend):
     arguments = noise(1, 1, 2, 2), 2, 1, 1, 3
     maxima, indices = backend.call(nn.max_pool2d, *arguments, return_indices=True)

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -68,6 +70,35 @@ def test_a_matrix_for_each_image_or_one_image_for_many(backend, place, images):
     expected = [reference.warp(input[[n % images]], matrices[n], (9, 9)) for n in range(3)]
     assert_close(result, np.concatenate(expected), input.dtype)
     assert warp(backend.put(input), given[:1], 9).shape == (images, 3, 9, 9)
+
+
+@pytest.mark.parametrize(
+    ("mode", "dtype", "layout", "channels"),
+    [
+        ("bilinear", "f4", "NCHW", 5),
+        ("bilinear", "u1", "NHWC", 3),
+        ("nearest", "f4", "NHWC", 3),
+        ("bicubic", "f4", "NCHW", 3),
+    ],
+)
+def test_resizing_has_the_bits_of_any_other_warp(monkeypatch, mode, dtype, layout, channels):
+    input = in_layout((noise(3, channels, 15, 74) * 99 + 99).astype(dtype), layout)[:, ::-1]
+    matrices = [[[1.3, 0, 19.2], [0, 0.7, 3.6]], [[-2, 0, 99], [0, -1, 14]], np.eye(2, 3)]
+    calls = [
+        partial(warp, input, np.array(given), (21, 135), mode=mode, layout=layout, **options)
+        for given in (matrices, matrices[0])
+        for options in (
+            {"fill": noise(channels) * 50 + 50, "scale": 0.5, "offset": 3},
+            {"padding_mode": "border"},
+            {"padding_mode": "reflection", "inverse": True},
+        )
+    ]
+    with monkeypatch.context() as patch:
+        patch.setattr("cuvision._cpu.resampling._sample_locations", None)
+        results = [call() for call in calls]
+    monkeypatch.setattr("cuvision._cpu.resizing._MOST_COLUMNS", 0)
+    for call, result in zip(calls, results, strict=True):
+        np.testing.assert_array_equal(result, call(), strict=True)
 
 
 @pytest.mark.parametrize("view", VIEWS)

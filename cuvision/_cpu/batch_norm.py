@@ -23,35 +23,39 @@ def batch_norm(images: Array, normalization: Normalization, out: Array) -> None:
     running_mean, running_var, weight, bias, training, momentum, eps = normalization
     form = flattening_of(out)
     values = form.of(images, images.dtype)
-    mean, residue, variance = statistics(form, values, normalization, images.shape[1])
+    count = images.size // images.shape[1]
+    if training:
+        centres = centres_of(form, values, images.shape[1])
+        mean, residue, variance = statistics(centres, moments(form, values, centres) / count, out)
+    else:
+        mean, variance = running_mean, running_var.astype(FLOAT64)
     scale = (1 if weight is None else weight) / np.sqrt(variance + eps)
     shift = 0 if bias is None else bias
     if training:
         shift = shift - residue * scale
     apply(form, values, values, [mean, scale, shift], form.of(out, out.dtype))
     if training and running_mean is not None:
-        count = images.size // images.shape[1]
         unbiased = variance * count / (count - 1)
         for running, batch in ((running_mean, mean + residue), (running_var, unbiased)):
             running[...] = (1 - momentum) * running.astype(FLOAT64) + momentum * batch
 
 
-def statistics(
-    form: Flattening, values: Array, normalization: Normalization, channels: int
-) -> tuple[Array, Array, Array]:
-    """In float64: the mean as the compute type holds it, the rest of it, and the variance."""
-    if not normalization.training:
-        mean, variance = (array.astype(FLOAT64) for array in normalization[:2])
-        return mean, np.zeros(channels), variance
-    real, count = compute_dtype(values.dtype), values.size // channels
-    centre = (values[0, 0, :channels] if form.is_channels_last else values[0, :, 0]).astype(FLOAT64)
-    centre[~np.isfinite(centre)] = 0
-    # Any value is a good enough centre while the sums have 29 bits to spare over the data.
-    if real == FLOAT64:
-        centre += moments(form, values, values, np.stack([centre, centre]))[0] / count
-    offset, squares = moments(form, values, values, np.stack([centre, centre])) / count
-    mean = (centre + offset).astype(real).astype(FLOAT64)
-    return mean, centre - mean + offset, np.maximum(squares - offset**2, 0)
+def centres_of(form: Flattening, values: Array, channels: int) -> Array:
+    """For `moments`. Any value will do while the sums have 29 bits to spare over the data."""
+    centres = (values[0, 0, :channels] if form.is_channels_last else values[0, :, 0]).astype(
+        FLOAT64
+    )
+    centres[~np.isfinite(centres)] = 0
+    if values.dtype == FLOAT64:
+        centres += moments(form, values, centres)[0] / (values.size // channels)
+    return centres
+
+
+def statistics(centres: Array, means: Array, like: Array) -> tuple[Array, Array, Array]:
+    """From the moments' `means`: the mean in `like`'s compute type, its rest, and the variance."""
+    offset, squares = means[:2]
+    mean = (centres + offset).astype(compute_dtype(like.dtype))
+    return mean, centres - mean + offset, np.maximum(squares - offset**2, 0)
 
 
 def apply(form: Flattening, values: Array, grads: Array, rows: list[Array], out: Array) -> None:

@@ -6,7 +6,7 @@ whose run holds the channels of one pixel, or of a few if they are not many.
 
 import functools
 import math
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -14,16 +14,28 @@ from cuvision._core.devices import converted
 from cuvision._core.dtypes import Array, DType
 from cuvision._core.staging import channels_last, dense, pixels_of
 from cuvision._cpu.channels import load_run, store_run
-from cuvision._cpu.jit import DenseInput, DenseOutput, inline, kernel
+from cuvision._cpu.jit import DenseInput, DenseOutput, Static, inline, kernel
 from cuvision._cpu.memory import peek, store, zero_of
-from cuvision._cpu.simd import Vector, cast, fma, lane_numbers, lane_sum, minimum, splat, where
+from cuvision._cpu.simd import (
+    Vector,
+    cast,
+    copies,
+    fma,
+    lane_numbers,
+    lane_sum,
+    minimum,
+    splat,
+    where,
+)
 from cuvision._cpu.threads import spread
 
-_LANES = 16
+_ALL_LANES = 32  # of the sums that a kernel keeps: half of AVX2's registers
 _SHORT_RUN = 64
 # Parts depend on the shape alone, so the bits do not depend on the threads.
 _PART_SIZE, _MOST_PARTS, _MOST_PARTIAL_BYTES = 1 << 16, 256, 8 << 20
 _PIXELS = 8  # that are summed in registers, when channels are last
+
+Totals: TypeAlias = tuple[Vector, Vector, Vector, Vector]  # one for each row of `moments`
 
 
 class Flattening(NamedTuple):
@@ -55,80 +67,96 @@ def flattening_of(images: Array) -> Flattening:
 def channel_sums(images: Array, out: Array) -> None:
     form = flattening_of(images)
     values = form.of(images, images.dtype)
-    out[...] = converted(moments(form, values, values, np.zeros((2, len(out))))[0], out.dtype)
+    out[...] = converted(moments(form, values, np.zeros(len(out)))[0], out.dtype)
 
 
-def moments(form: Flattening, first: Array, second: Array, centres: Array) -> Array:
-    """[2, C]: the sums of ``first - centres[0]``, and of that times ``second - centres[1]``."""
+def moments(form: Flattening, values: Array, centres: Array, grads: Array | None = None) -> Array:
+    """[2 or 4, C] sums: of ``values - centres``, its square, `grads`, and it times `grads`."""
     outer, rows, run = form.shape
-    table = form.repeated(centres)
+    table, kinds = form.repeated(centres), 2 if grads is None else 4
     length = outer if form.is_channels_last else outer * run
-    parts = min(first.size // rows // _PART_SIZE, _MOST_PARTS, length)
-    parts = max(min(parts, _MOST_PARTIAL_BYTES // table.nbytes), 1)
-    sums = np.zeros((parts, *table.shape))
-    summed = _sum_pixels if form.is_channels_last else _sum_planes
-    spread(functools.partial(summed, first, second, table, sums), 0, parts * rows, 0.2 * first.size)
+    parts = min(values.size // rows // _PART_SIZE, _MOST_PARTS, length)
+    parts = max(min(parts, _MOST_PARTIAL_BYTES // (kinds * table.nbytes)), 1)
+    sums = np.zeros((parts, kinds, len(table)))
+    work = functools.partial(
+        _sum_pixels if form.is_channels_last else _sum_planes,
+        values, values if grads is None else grads, table, sums, kinds, _ALL_LANES // kinds,
+    )  # fmt: skip
+    spread(work, 0, parts * rows, 0.1 * kinds * values.size)
     with np.errstate(all="ignore"):
-        return sums.reshape(parts, 2, -1, centres.shape[1]).sum(axis=(0, 2))
+        return sums.reshape(parts, kinds, -1, len(centres)).sum(axis=(0, 2))
 
 
 @inline
-def _centred(values: Array, at: tuple[int, int, int], remaining: int, centre: Vector) -> Vector:
-    """In float64, with zeros past the end of the run."""
-    centred = cast(load_run(values, at, remaining, _LANES), centre) - centre
-    return centred if remaining >= _LANES else where(lane_numbers(_LANES) < remaining, centred, 0)
+def _add_terms(
+    totals: Totals, values: Array, grads: Array, at: tuple[int, int, int], remaining: int,
+    centre: Vector, kinds: int, lanes: int,
+) -> Totals:  # fmt: skip
+    """One vector's, in float64, with zeros past the end of the run."""
+    centred = cast(load_run(values, at, remaining, lanes), centre) - centre
+    if remaining < lanes:
+        centred = where(lane_numbers(lanes) < remaining, centred, 0)
+    total, squares, of_grads, products = totals
+    if kinds == 4:
+        grad = cast(load_run(grads, at, remaining, lanes), centre)
+        of_grads, products = of_grads + grad, fma(grad, centred, products)
+    return total + centred, fma(centred, centred, squares), of_grads, products
 
 
 @kernel
 def _sum_planes(
-    first: DenseInput,
-    second: DenseInput,
+    values: DenseInput,
+    grads: DenseInput,
     centres: DenseInput,
     sums: DenseOutput,
+    kinds: Static,
+    lanes: Static,
     start: int,
     stop: int,
 ) -> None:
-    count, channels, run = first.shape
-    zero = splat(zero_of(sums), _LANES)
+    count, channels, run = values.shape
+    zero = splat(zero_of(sums), lanes)
     for item in range(start, stop):
         part, channel = divmod(item, channels)
         at, end = count * run * part // len(sums), count * run * (part + 1) // len(sums)
-        total = products = zero
+        totals, centre = copies(zero, 4), zero + peek(centres, (channel,))
         while at < end:
             image, begin = divmod(at, run)
             finish = minimum(begin + end - at, run)
-            for pixel in range(begin, finish, _LANES):
-                place, remaining = (image, channel, pixel), finish - pixel
-                a = _centred(first, place, remaining, zero + peek(centres, (0, channel)))
-                b = _centred(second, place, remaining, zero + peek(centres, (1, channel)))
-                total, products = total + a, fma(a, b, products)
+            whole = finish - (finish - begin) % lanes
+            for pixel in range(begin, whole, lanes):
+                place = image, channel, pixel
+                totals = _add_terms(totals, values, grads, place, lanes, centre, kinds, lanes)
+            if whole < finish:
+                place, rest = (image, channel, whole), finish - whole
+                totals = _add_terms(totals, values, grads, place, rest, centre, kinds, lanes)
             at += finish - begin
-        store(sums, (part, 0, channel), lane_sum(total))
-        store(sums, (part, 1, channel), lane_sum(products))
+        for kind in range(kinds):
+            store(sums, (part, kind, channel), lane_sum(totals[kind]))
 
 
 @kernel
 def _sum_pixels(
-    first: DenseInput,
-    second: DenseInput,
+    values: DenseInput,
+    grads: DenseInput,
     centres: DenseInput,
     sums: DenseOutput,
+    kinds: Static,
+    lanes: Static,
     start: int,
     stop: int,
 ) -> None:
-    pixels, _, channels = first.shape
+    pixels, _, channels = values.shape
+    zero = splat(zero_of(sums), lanes)
     for part in range(start, stop):
         end = pixels * (part + 1) // len(sums)
         for begin in range(pixels * part // len(sums), end, _PIXELS):
-            for channel in range(0, channels, _LANES):
-                remaining = channels - channel
-                total = load_run(sums, (part, 0, channel), remaining, _LANES)
-                products = load_run(sums, (part, 1, channel), remaining, _LANES)
-                first_centre = load_run(centres, (0, channel), remaining, _LANES)
-                second_centre = load_run(centres, (1, channel), remaining, _LANES)
+            for channel in range(0, channels, lanes):
+                rest, totals = channels - channel, copies(zero, 4)
+                centre = load_run(centres, (channel,), rest, lanes)
                 for pixel in range(begin, minimum(begin + _PIXELS, end)):
-                    a = _centred(first, (pixel, 0, channel), remaining, first_centre)
-                    b = _centred(second, (pixel, 0, channel), remaining, second_centre)
-                    total, products = total + a, fma(a, b, products)
-                store_run(sums, (part, 0, channel), remaining, total, _LANES)
-                store_run(sums, (part, 1, channel), remaining, products, _LANES)
+                    place = pixel, 0, channel
+                    totals = _add_terms(totals, values, grads, place, rest, centre, kinds, lanes)
+                for kind in range(kinds):
+                    at = part, kind, channel
+                    store_run(sums, at, rest, load_run(sums, at, rest, lanes) + totals[kind], lanes)

@@ -8,9 +8,11 @@ from cuvision._core.windows import Window
 from cuvision._cpu.channels import store_run
 from cuvision._cpu.conv2d_depthwise import convolve_depthwise
 from cuvision._cpu.jit import DenseInput, Input, Output, Static, kernel
-from cuvision._cpu.memory import load, peek
-from cuvision._cpu.simd import fma
+from cuvision._cpu.memory import load, splat_each
+from cuvision._cpu.simd import copies, fma_each
 from cuvision._cpu.windows import for_each_block, has_joined_taps, pixels_from, row_taps
+
+_LEAST_COLUMNS_FOR_EIGHT = 12
 
 
 def conv2d_direct(convolution: Convolution, bias: Array | None, out: Array) -> None:
@@ -28,7 +30,10 @@ def conv2d_direct(convolution: Convolution, bias: Array | None, out: Array) -> N
 
 
 def convolve_block(images: Array, window: Window, filters: Array, out: Array) -> None:
-    _convolve(images, window, filters, out, filters.shape[3])
+    lanes = filters.shape[3]
+    # Eight of AVX2's registers in sums keep it busy.
+    sums = 8 if lanes == 8 and out.shape[3] >= _LEAST_COLUMNS_FOR_EIGHT else 4
+    _convolve(images, window, filters, out, lanes, sums)
 
 
 def arrange_filters(weight: Array, bias: Array | None, groups: int, real: DType) -> Array:
@@ -48,7 +53,7 @@ def arrange_filters(weight: Array, bias: Array | None, groups: int, real: DType)
 
 @kernel
 def _convolve(
-    images: Input, window: Window, filters: DenseInput, out: Output, lanes: Static
+    images: Input, window: Window, filters: DenseInput, out: Output, lanes: Static, sums: Static
 ) -> None:
     groups, vectors, terms, _ = filters.shape
     count, _, rows, columns = out.shape
@@ -61,9 +66,11 @@ def _convolve(
         channel, remaining = group * outputs + vector * lanes, outputs - vector * lanes
         column = 0
         while column < columns:
-            left, first, end, pixels, step = pixels_from(window, column, columns, images)
+            column, pixels, step, (left, first, end) = pixels_from(
+                window, column, columns, images, sums
+            )
             taps = end - first if is_joined and end > first else 1
-            a = b = c = d = load(filters, (group, vector, terms - 1, 0), lanes)
+            totals = copies(load(filters, (group, vector, terms - 1, 0), lanes), sums)
             for down in range(first_row, row_stop):
                 read = image * steps[0] + (top + down * window.row_dilation) * steps[2]
                 for across in range(first, end, taps):
@@ -72,11 +79,11 @@ def _convolve(
                     term = (down * window.columns + across) * inputs
                     for offset in range(taps * inputs):
                         weights = load(filters, (group, vector, term + offset, 0), lanes)
-                        a = fma(weights, peek(images, at), a)
-                        b = fma(weights, peek(images, at + step), b)
-                        c = fma(weights, peek(images, at + 2 * step), c)
-                        d = fma(weights, peek(images, at + 3 * step), d)
+                        totals = fma_each(
+                            splat_each(images, at, step, sums, lanes), weights, totals
+                        )
                         at += images.itemsize
-            for pixel in range(pixels):
-                store_run(out, (image, channel, row, column), remaining, (a, b, c, d)[pixel], lanes)
-                column += 1
+            for pixel, total in enumerate(totals):
+                if pixel < pixels:
+                    store_run(out, (image, channel, row, column + pixel), remaining, total, lanes)
+            column += pixels

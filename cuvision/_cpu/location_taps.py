@@ -3,6 +3,7 @@
 from typing import Any, TypeAlias
 
 from cuvision._core.dtypes import Array
+from cuvision._core.tones import OFFSET, SCALE
 from cuvision._cpu.interleaved import (
     GATHERED_FIELDS,
     PAIR_BYTES,
@@ -10,7 +11,7 @@ from cuvision._cpu.interleaved import (
     gather_interleaved,
 )
 from cuvision._cpu.jit import chooser, inline
-from cuvision._cpu.memory import clear, gather, load, load_fields, store, zero_of
+from cuvision._cpu.memory import clear, gather, load, load_fields, peek, store, zero_of
 from cuvision._cpu.simd import (
     Vector,
     fma,
@@ -23,7 +24,7 @@ from cuvision._cpu.simd import (
     weave,
     where,
 )
-from cuvision._cpu.taps import LOCATIONS, Tables
+from cuvision._cpu.taps import LOCATIONS, Tables, inside_share
 
 # What one load takes: a row of one channel's taps, a pixel's channels, or two uint8 pixels'.
 ROWS, PACKED, BYTE_PAIRS = range(3)
@@ -175,7 +176,7 @@ def read_tap(
 
 
 @inline
-def sum_anywhere(source: Planes, tables: Tables, at: int, dims: int, taps: int) -> Vector:
+def _sum_anywhere(source: Planes, tables: Tables, at: int, dims: int, taps: int) -> Vector:
     """One channel's samples, with zeros outside."""
     offsets, weights = tables
     total = zero = splat(zero_of(weights), LOCATIONS)
@@ -189,3 +190,35 @@ def sum_anywhere(source: Planes, tables: Tables, at: int, dims: int, taps: int) 
             plane = fma(down, load(weights, (0, x, at), LOCATIONS), plane)
         total = fma(plane, load(weights, (2, z, at), LOCATIONS), total) if dims == 3 else plane
     return total
+
+
+@inline
+def sum_at_edges(
+    source: Planes, tables: Tables, at: int, fills: Array, results: Array, dims: int, taps: int
+) -> None:
+    """Samples into [channel, LOCATIONS] `results`."""
+    images, origin = source
+    inside = inside_share(tables, at, dims, taps)
+    for channel in range(len(results)):
+        total = _sum_anywhere(
+            (images, origin + channel * images.strides[1]), tables, at, dims, taps
+        )
+        filled = fma(1 - inside, peek(fills, (channel,)), total)
+        store(results, (channel, 0), where(inside == 1, total, filled))
+
+
+@inline
+def fill_blank(fills: Array, results: Array, group: int) -> None:
+    for member in range(group):
+        store(results, (member, 0), splat(peek(fills, (member,)), LOCATIONS))
+
+
+@inline
+def apply_tones(results: Array, tones: Array, channel: int, count: int) -> None:
+    """Scale and offset the samples of `count` channels, from `channel` on."""
+    for member in range(count):
+        scale, offset = (
+            peek(tones, (SCALE, channel + member)),
+            peek(tones, (OFFSET, channel + member)),
+        )
+        store(results, (member, 0), fma(load(results, (member, 0), LOCATIONS), scale, offset))

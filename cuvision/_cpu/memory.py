@@ -294,6 +294,21 @@ def splat_fields(typing: Any, array: Any, at: Any, count: Any, lanes: Any) -> An
 
 
 @operation
+def splat_each(typing: Any, array: Any, at: Any, step: Any, count: Any, lanes: Any) -> Any:
+    """A tuple of `count` elements that lie `step` bytes apart, each in every lane of a vector."""
+    kind = types.UniTuple(loaded_type(array, lanes.literal_value), count.literal_value)
+
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        access = Access(context, builder, signature.args, arguments)
+        shifts = [builder.mul(arguments[2], I64(number)) for number in range(kind.count)]
+        elements = [access.widen(access.read(None, shift)) for shift in shifts]
+        vectors = [broadcast(builder, element, kind.dtype.lanes) for element in elements]
+        return context.make_tuple(builder, kind, vectors)
+
+    return kind(array, at, types.int64, count, lanes), codegen
+
+
+@operation
 def store_fields(typing: Any, array: Any, at: Any, vectors: Any) -> Any:
     """Write a tuple of vectors end to end."""
     lanes = vectors.dtype.lanes

@@ -1,4 +1,4 @@
-"""Max and average pooling, with a vector along the channels."""
+"""Max and average pooling: the choice of a kernel, and those with a vector along the channels."""
 
 import numpy as np
 
@@ -10,7 +10,8 @@ from cuvision._core.windows import Window
 from cuvision._cpu.channels import lanes_for_run, load_run, store_run
 from cuvision._cpu.jit import DenseInput, Input, Output, Static, kernel
 from cuvision._cpu.memory import peek, zero_of
-from cuvision._cpu.planes import Terms, slide_over_planes, suits_planes
+from cuvision._cpu.plane_maxima import find_in_planes, plan_finding
+from cuvision._cpu.pool_planes import average_planes, is_whole_plane, plan_pooling, pool_planes
 from cuvision._cpu.simd import cast, maximum, splat, where
 from cuvision._cpu.windows import column_taps, for_each_block, row_taps, vector_at
 
@@ -20,24 +21,56 @@ _NO_INDICES = np.empty((0, 0, 0, 0), INDEX)
 
 def pool(images: Array, pooling: Pooling, out: Array, indices: Array | None = None) -> None:
     window, divisor = pooling
-    real = compute_dtype(images.dtype)
-    rows, columns = divisors(window, divisor, images, out) if divisor else np.empty((2, 0), real)
-    if indices is None and suits_planes(images, window, out):
-        slide_over_planes(images, window, MEAN if divisor else MAX, Terms(rows, columns), out)
+    if divisor:
+        _means(images, window, divisor, out)
+    elif indices is None:
+        _maxima(images, window, out)
+    else:
+        _maxima_with_indices(images, window, out, indices)
+
+
+def _means(images: Array, window: Window, divisor: Divisor, out: Array) -> None:
+    if is_whole_plane(images, window, out):
+        average_planes(images, divisor.fixed or window.taps, out)
         return
+    rows, columns = divisors(window, divisor, images, out)
 
     def work(source: Array, read: Block, room: Array, block: Block) -> None:
-        moved = window.between(read, block)
-        if divisor:
-            own = rows[block.rows], columns[block.columns]
-            _average(source, moved, *own, room, lanes_for_run(room.shape[1]))
-        elif indices is None:
-            _maximise(source, moved, room, _NO_INDICES, 0, 0, lanes_for_run(room.shape[1]), False)
-        else:  # copied as the floats that have their bits
-            with filling(indices[block].view(FLOAT64), FLOAT64) as found:
-                find_maxima(source, moved, read, images.shape[3], room, found.view(INDEX))
+        own = rows[block.rows], columns[block.columns]
+        _average(source, window.between(read, block), *own, room, lanes_for_run(room.shape[1]))
 
-    for_each_block(work, images, window.read_by, out, 0.06 * out.size * window.taps)
+    if sliding := plan_pooling(images, window, MEAN, out):
+        pool_planes(images, sliding, [rows, columns], out)
+    else:
+        for_each_block(work, images, window.read_by, out, _cost(window, out))
+
+
+def _maxima(images: Array, window: Window, out: Array) -> None:
+    def work(source: Array, read: Block, room: Array, block: Block) -> None:
+        moved, lanes = window.between(read, block), lanes_for_run(room.shape[1])
+        _maximise(source, moved, room, _NO_INDICES, 0, 0, lanes, False)
+
+    if sliding := plan_pooling(images, window, MAX, out):
+        pool_planes(images, sliding, None, out)
+    else:
+        for_each_block(work, images, window.read_by, out, _cost(window, out))
+
+
+def _maxima_with_indices(images: Array, window: Window, out: Array, indices: Array) -> None:
+    def work(source: Array, read: Block, room: Array, block: Block) -> None:
+        # Indices are copied as the floats that have their bits.
+        with filling(indices[block].view(FLOAT64), FLOAT64) as found:
+            moved = window.between(read, block)
+            find_maxima(source, moved, read, images.shape[3], room, found.view(INDEX))
+
+    if finding := plan_finding(images, window, indices):
+        find_in_planes(images, finding, out, indices)
+    else:
+        for_each_block(work, images, window.read_by, out, _cost(window, out))
+
+
+def _cost(window: Window, out: Array) -> float:
+    return float(0.06 * out.size * window.taps)
 
 
 def find_maxima(

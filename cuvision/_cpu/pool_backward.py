@@ -1,9 +1,13 @@
 """The poolings' gradients. Each pixel's sum is one thread's, and always in the same order."""
 
+import contextlib
+import itertools
 from collections.abc import Iterator
 
+import numpy as np
+
 from cuvision._core.allocation import aligned_empty
-from cuvision._core.blocks import Block
+from cuvision._core.blocks import Block, even_slices
 from cuvision._core.dtypes import INDEX, Array, compute_dtype
 from cuvision._core.pooling import Divisor, Pooling
 from cuvision._core.staging import copy_images, new_channels_last
@@ -11,39 +15,74 @@ from cuvision._core.windows import Window
 from cuvision._cpu.channels import lanes_for_run, load_run, store_run
 from cuvision._cpu.jit import DenseInput, Input, Output, Static, kernel
 from cuvision._cpu.memory import peek, store, zero_of
+from cuvision._cpu.plane_maxima import Finding, plan_finding
 from cuvision._cpu.pool import divisors, find_maxima
 from cuvision._cpu.simd import cast, fma, splat
 from cuvision._cpu.threads import share, threads_for
 from cuvision._cpu.windows import for_each_block, plan_blocks, staged, vector_at, windows_over
 
+_PLANES_SIZE = 1 << 17  # elements
+
 
 def pool_backward(grads: Array, images: Array, pooling: Pooling, out: Array) -> None:
     window, divisor = pooling
-    if divisor is None:
-        _of_maxima(grads, images, window, out)
-    else:
+    if divisor:
         _of_means(grads, window, divisor, out)
+    elif finding := plan_finding(images, window, grads):
+        _of_plane_maxima(grads, images, finding, out)
+    else:
+        _of_maxima(grads, images, window, out)
+
+
+def _threads_for_maxima(grads: Array, window: Window, out: Array) -> int:
+    return threads_for(out.size + grads.size * (2 + 0.2 * window.taps))
+
+
+@contextlib.contextmanager
+def _summing(out: Array) -> Iterator[Array]:
+    """Zeros of the compute type, which reach `out` as the block ends."""
+    real = compute_dtype(out.dtype)
+    sums = out if out.dtype == real else aligned_empty(out.shape, real)
+    sums.fill(0)
+    yield sums
+    if sums is not out:
+        copy_images(sums, out)
+
+
+def _of_plane_maxima(grads: Array, images: Array, finding: Finding, out: Array) -> None:
+    """A task owns as many planes as stay in cache."""
+    sliding, (count, channels, rows, columns) = finding.sliding, grads.shape
+    threads = _threads_for_maxima(grads, sliding.window, out)
+    planes = max(min(_PLANES_SIZE // out[0, 0].size, -(-count * channels // threads)), 1)
+    tasks = itertools.product(even_slices(count, planes // channels), even_slices(channels, planes))
+    no_maxima = np.empty((0, 0, 0, 0), images.dtype)
+
+    def worker(mine: Iterator[tuple[slice, slice]]) -> None:
+        slab, memory = sliding.new_slab(), aligned_empty((planes * rows * columns,), INDEX)
+        for own in mine:
+            indices = memory[: grads[own].size].reshape(grads[own].shape)
+            finding.find(images[own], slab, no_maxima, indices, range(sliding.bands_in(indices)))
+            with _summing(out[own]) as sums:
+                _scatter(grads[own], indices, sums)
+
+    share(worker, list(tasks), threads)
 
 
 def _of_maxima(grads: Array, images: Array, window: Window, out: Array) -> None:
     """A task owns whole planes, and goes through their windows a block at a time."""
-    real = compute_dtype(out.dtype)
+    kinds = compute_dtype(out.dtype), INDEX
 
     def worker(mine: Iterator[list[Block]]) -> None:
         for blocks in mine:
-            own = out[blocks[0][:2]]
-            sums = own if own.dtype == real else aligned_empty(own.shape, real)
-            sums.fill(0)
-            for block in blocks:
-                read, shape = window.read_by(block, images.shape[2:]), grads[block].shape
-                maxima, indices = (new_channels_last(out, shape, kind) for kind in (real, INDEX))
-                moved = window.between(read, block)
-                find_maxima(staged(images[read]), moved, read, images.shape[3], maxima, indices)
-                _scatter(staged(grads[block]), indices, sums)
-            if sums is not own:
-                copy_images(sums, own)
+            with _summing(out[blocks[0][:2]]) as sums:
+                for block in blocks:
+                    read, shape = window.read_by(block, images.shape[2:]), grads[block].shape
+                    maxima, indices = (new_channels_last(out, shape, kind) for kind in kinds)
+                    source, moved = staged(images[read]), window.between(read, block)
+                    find_maxima(source, moved, read, images.shape[3], maxima, indices)
+                    _scatter(staged(grads[block]), indices, sums)
 
-    threads = threads_for(out.size + grads.size * (2 + 0.2 * window.taps))
+    threads = _threads_for_maxima(grads, window, out)
     share(worker, plan_blocks(images, grads, threads, takes_whole_pixels=False), threads)
 
 

@@ -15,6 +15,7 @@ from cuvision._core.tones import FILL, OFFSET, PLAIN, SCALE, Tones, host_table
 from cuvision._cpu.channel_taps import sum_taps
 from cuvision._cpu.channels import TILE, is_worth_regrouping, run_regrouped, vector_form, write_tile
 from cuvision._cpu.grids import (
+    MATRICES,
     PROBE_SPACING,
     Tile,
     place_tile,
@@ -30,12 +31,15 @@ from cuvision._cpu.location_taps import (
     FEW_CHANNELS,
     ROWS,
     Planes,
+    apply_tones,
     choose_loads,
-    sum_anywhere,
+    fill_blank,
+    sum_at_edges,
     summer_for,
 )
 from cuvision._cpu.memory import load, load_first, local_array, peek, prefetch, store, zero_of
-from cuvision._cpu.simd import fma, minimum, splat, where
+from cuvision._cpu.resizing import is_resizing, resize
+from cuvision._cpu.simd import fma, minimum
 from cuvision._cpu.taps import LOCATIONS, Tables, describe_axes, inside_share, lowest_address
 from cuvision._cpu.threads import spread
 
@@ -73,10 +77,11 @@ def resample(
     form, spare = choose_loads(images, taps)
     axes = describe_axes(size, images.strides[2:], spare)
     group = channels if form != ROWS or out.strides[3] != out.itemsize else 1
-    options = kind, dims, taps, group, form
-    work = functools.partial(
-        _sample_locations, images, source, axes, sampling, table, tones is not PLAIN, out, *options
-    )
+    arguments = images, source, axes, sampling, table, tones is not PLAIN, out
+    if kind == MATRICES and is_resizing(source, out):
+        resize(*arguments, group, form, cost / 2)
+        return
+    work = functools.partial(_sample_locations, *arguments, kind, dims, taps, group, form)
     spread(work, 0, batch * tiles, cost)
 
 
@@ -145,19 +150,6 @@ def _sample_channels(
 
 
 @inline
-def _sum_at_edges(
-    source: Planes, tables: Tables, at: int, fills: Array, results: Array, dims: int, taps: int
-) -> None:
-    """Samples into [channel, LOCATIONS] `results`."""
-    images, origin = source
-    inside = inside_share(tables, at, dims, taps)
-    for channel in range(len(results)):
-        total = sum_anywhere((images, origin + channel * images.strides[1]), tables, at, dims, taps)
-        filled = fma(1 - inside, peek(fills, (channel,)), total)
-        store(results, (channel, 0), where(inside == 1, total, filled))
-
-
-@inline
 def _sum_tile(
     source: Planes,
     placed: tuple[Tables, int, int, Array],
@@ -181,13 +173,12 @@ def _sum_tile(
         vector = at // LOCATIONS
         own = results[vector]
         if blanks >> vector & 1:
-            for channel in range(group):
-                store(own, (channel, 0), splat(peek(fills, (channel,)), LOCATIONS))
+            fill_blank(fills, own, group)
             continue
         for line in range(lines):
             prefetch_probes(images, origin + line * line_step, probes, at)
         if edges >> vector & 1:
-            _sum_at_edges(source, tables, at, fills, own, dims, taps)
+            sum_at_edges(source, tables, at, fills, own, dims, taps)
         else:
             summer_for(form)(source, tables, at, own, group, dims, taps, form)
 
@@ -203,10 +194,7 @@ def _write_toned(
         own = results[at // LOCATIONS]
         for member in range(group):
             prefetch(out, start + (at + TILE) * step + member * line_step)
-        for member in range(group if is_toned else 0):
-            scale = peek(tones, (SCALE, channel + member))
-            offset = peek(tones, (OFFSET, channel + member))
-            store(own, (member, 0), fma(load(own, (member, 0), LOCATIONS), scale, offset))
+        apply_tones(own, tones, channel, group if is_toned else 0)
         write_locations(own, length - at, out, start + at * step, group)
 
 

@@ -220,6 +220,17 @@ def splat(typing: Any, scalar: Any, lanes: Any) -> Any:
 
 
 @operation
+def copies(typing: Any, value: Any, count: Any) -> Any:
+    """A tuple that has `value` `count` times."""
+    kind = types.UniTuple(value, count.literal_value)
+
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return context.make_tuple(builder, kind, [arguments[0]] * kind.count)
+
+    return kind(value, count), codegen
+
+
+@operation
 def lane_numbers(typing: Any, lanes: Any) -> Any:
     """The int64 vector 0, 1, 2, ..."""
     count = lanes.literal_value

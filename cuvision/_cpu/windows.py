@@ -14,7 +14,6 @@ from cuvision._cpu.simd import maximum, minimum
 from cuvision._cpu.threads import share, threads_for
 
 _BLOCK_BYTES = 1 << 21  # smaller blocks lose more to Python than they gain from the cache
-_PIXELS = 4  # that share each vector of weights; with 16 lanes, enough sums to keep AVX2 busy
 
 # Along one axis: the pixel of a window's tap 0, its first tap on the image, and the end of those.
 Taps: TypeAlias = tuple[int, int, int]
@@ -118,17 +117,27 @@ def column_taps(window: Window, column: int, images: Array) -> Taps:
 
 @inline
 def pixels_from(
-    window: Window, column: int, columns: int, images: Array
-) -> tuple[int, int, int, int, int]:
-    """For a kernel with four sums: `column_taps`, how many pixels share them, and their step.
+    window: Window, column: int, columns: int, images: Array, sums: int
+) -> tuple[int, int, int, Taps]:
+    """For a kernel of several `sums`: their first column, how many differ, their step and taps.
 
-    Where the next pixels' taps differ, as at an edge, all four sums are of this one.
+    They cover `column`, and move back over earlier ones rather than reach pixels with other taps,
+    as at an edge. If they cannot, all the sums are of that one pixel.
     """
-    left, first, end = column_taps(window, column, images)
-    _, far_first, far_end = column_taps(window, column + _PIXELS - 1, images)
-    if column + _PIXELS <= columns and first == far_first and end == far_end:
-        return left, first, end, _PIXELS, window.column_stride * images.strides[3]
-    return left, first, end, 1, 0
+    taps = column_taps(window, column, images)
+    for start in range(minimum(column, columns - sums), maximum(column - sums, -1), -1):
+        own = column_taps(window, start, images)
+        if own[1:] == taps[1:] == column_taps(window, start + sums - 1, images)[1:]:
+            return start, sums, window.column_stride * images.strides[3], own
+    return column, 1, 0, taps
+
+
+@inline
+def columns_meeting(window: Window, across: int, start: int, stop: int, images: Array) -> Taps:
+    """A tap's pixel for column 0, and those of columns [start, stop) where it is on the image."""
+    left = across * window.column_dilation - window.left
+    _, first, end = _taps_inside(left, stop, window.column_stride, images.shape[3])
+    return left, maximum(first, start), end
 
 
 @inline

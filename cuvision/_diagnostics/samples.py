@@ -149,13 +149,14 @@ def _sampling(data: _Data) -> Iterator[Sample]:
     yield _call(
         cuvision.grid_sample_backward, grads, data.images(_CHANNELS, 72), grid, layout=layout
     )
-    matrix = (0.75, 0.125, 1), (-0.125, 0.75, 2)
-    yield _call(cuvision.warp, data.images(3), matrix, _SIDE, layout=layout)
+    images = data.images(3)
     frames = data.random.randint(0, 256, (2, _SIDE, _SIDE, 3)).astype(UINT8)
-    yield _call(
-        cuvision.warp, frames, matrix, _SIDE, fill=114, scale=1 / 255,
-        layout="NHWC", out_layout=layout, dtype=data.dtype,
-    )  # fmt: skip
+    for matrix in (((0.75, 0.125, 1), (-0.125, 0.75, 2)), ((0.75, 0, 1), (0, 0.75, 2))):
+        yield _call(cuvision.warp, images, matrix, _SIDE, layout=layout)
+        yield _call(
+            cuvision.warp, frames, matrix, _SIDE, fill=114, scale=1 / 255,
+            layout="NHWC", out_layout=layout, dtype=data.dtype,
+        )  # fmt: skip
     theta = data.coordinates(2, 2, 3)
     yield from _both_ways(grid, cuvision.affine_grid, theta, (2, 1, _SIDE, _SIDE))
     yield from _both_ways(
@@ -187,7 +188,7 @@ def _layers(data: _Data) -> Iterator[Sample]:
     yield from both_ways(grads, nn.conv2d, images, depthwise, padding=1, groups=_CHANNELS)
     for op in (nn.max_pool2d, nn.avg_pool2d):
         yield from both_ways(data.images(_CHANNELS, 16, 1), op, images, 3, 2, 1)
-        for size in (1, 32):  # rows that are too short for a vector, and long enough for several
-            yield _call(op, images, 33 - size, 1, layout=data.layout)
+        for size in (1, 2, 32):  # a whole plane, rows too short for a vector, and long ones
+            yield from both_ways(data.images(_CHANNELS, size, 1), op, images, 33 - size, 1)
     yield from both_ways(grads, nn.batch_norm, images, bias, bias * bias, bias, bias)
     yield from both_ways(grads, nn.batch_norm, images, None, None, bias, bias, training=True)

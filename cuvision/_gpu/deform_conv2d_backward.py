@@ -22,7 +22,10 @@ def deform_conv2d_backward(
     of_deformation: Deformation,
     deterministic: bool,
 ) -> None:
-    """Fill those gradients that are not None. The images are dense and channels-last."""
+    """Fill those gradients that are not None. The images are dense and channels-last.
+
+    They may lie in the memory of a planar `of_input`, which must therefore be written last.
+    """
     images = convolution.images
 
     def differentiate(block: Block, columns: Array) -> None:

@@ -18,8 +18,8 @@ from cuvision._core.devices import backend_for, device_of, new_result, readable_
 from cuvision._core.dtypes import Array, DType, compute_dtype
 from cuvision._core.frameworks import to_framework
 from cuvision._core.gradients import DeformConv2dGradients
-from cuvision._core.images import Form
-from cuvision._core.staging import channels_last
+from cuvision._core.images import Form, as_planes
+from cuvision._core.staging import channels_last, copy_images, is_channels_last, pixels_of
 from cuvision._ops import products
 from cuvision._ops.conv2d_algorithms import suits_direct_kernel
 
@@ -163,15 +163,15 @@ def deform_conv2d_backward(
             for gradient in gradients.values():
                 gradient.fill(0)
         else:
-            convolution = _channels_last(rounded_to(convolution, dtype), real)
-            if "weight" in gradients:
-                products.weight_gradient(
-                    convolution, _unfolder(convolution, deformation), grads, gradients["weight"]
-                )
             planes = [
                 form.planes(gradients[name]) if name in gradients else None
                 for name in ("input", "offset", "mask")
             ]
+            convolution = _channels_last(rounded_to(convolution, dtype), real, planes[0])
+            if "weight" in gradients:
+                products.weight_gradient(
+                    convolution, _unfolder(convolution, deformation), grads, gradients["weight"]
+                )
             if any(gradient is not None for gradient in planes):
                 backend_for(grads, "deform_conv2d_backward")(
                     lambda: products.column_gradients(convolution, grads),
@@ -210,8 +210,20 @@ def _check_deformation(
     )
 
 
-def _channels_last(convolution: Convolution, dtype: DType) -> Convolution:
-    return convolution._replace(images=channels_last(convolution.images, dtype))
+def _channels_last(
+    convolution: Convolution, dtype: DType, gradient: Array | None = None
+) -> Convolution:
+    """A `gradient` of planes is written only once the images have been read, so can hold them."""
+    images = convolution.images
+    if (
+        gradient is None
+        or gradient.dtype != dtype
+        or any(is_channels_last(array, dtype) for array in (images, gradient))
+    ):
+        return convolution._replace(images=channels_last(images, dtype))
+    copy = as_planes(gradient.reshape(pixels_of(images).shape), True)
+    copy_images(images, copy)
+    return convolution._replace(images=copy)
 
 
 def _unfolder(convolution: Convolution, deformation: Deformation) -> products.Unfold:

@@ -1,5 +1,6 @@
 """From a detector's raw head to its detections, for a whole batch."""
 
+import functools
 import math
 from typing import Any
 
@@ -112,7 +113,7 @@ def multiclass_nms(
     if scores.size and selection.enough and selection.top_k:
         readable = as_floats(boxes), converted(scores, score_type)
         written = readable[0].dtype, score_type, INDEX, INDEX, INDEX
-        fields = [new_result(boxes, *field) for field in zip(shapes, written, strict=True)]
+        fields = list(map(new_result, [boxes] * len(shapes), shapes, written))
         backend_for(boxes, _OP)(*readable, rule, selection, tuple(fields))
         for place, given in enumerate((boxes, scores)):
             if given is not readable[place]:  # the floats may have been rounded
@@ -173,14 +174,19 @@ def _least_score(threshold: Any, real: DType) -> float:
     if threshold is None:
         return -math.inf
     rounded = check_threshold(_OP, "score_threshold", threshold, real)
-    if 1e-37 < abs(rounded) < 1e38:  # the usual case, which need not pay for errstate
-        return float(np.nextafter(real.type(rounded), math.inf))
+    if 1e-37 < abs(rounded) < 1e38:  # the usual case, which no floating-point mode changes
+        return _next_above(rounded, real)
     with np.errstate(all="ignore"):
         least = float(np.nextafter(real.type(rounded), math.inf))
     if least > rounded:
         return least
     # Nothing is above infinity, and no denormal is above 0 in a process that flushes them.
     return math.nan if rounded == math.inf else max(float(np.finfo(real).tiny), least)
+
+
+@functools.lru_cache(maxsize=64)
+def _next_above(number: float, real: DType) -> float:
+    return float(np.nextafter(real.type(number), math.inf))
 
 
 def _check_cap(name: str, value: Any) -> int:

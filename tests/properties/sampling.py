@@ -142,6 +142,8 @@ def warp(draw):
     channels, size, layout = draw.channels(), draw.lengths(2, 18), draw.choice(LAYOUTS)
     images = _images(draw, draw.randint(1, 2), channels, *draw.lengths(2, 19), may_be_uint8=True)
     matrix = draw.numbers(2, 3, low=-2, high=2, special=0)
+    if draw.flag(0.4):  # a resize
+        matrix[0, 1] = matrix[1, 0] = 0
     options = _sampling_options(draw, channels) | {"inverse": True}
     options |= {"scale": draw.choice([1, -0.5]), "offset": draw.choice([0, 2])}
     arguments = {"input": in_layout(images, layout), "matrix": matrix, "output_size": size}
