@@ -66,6 +66,14 @@ def check_fraction(op: str, name: str, value: Any) -> float:
     return number
 
 
+def check_eps(op: str, value: Any) -> float:
+    """Finite in float32 too."""
+    number = check_number(op, "eps", value)
+    if not 0 <= number < 1e38:
+        raise ValueError(f"{op}: eps must be finite and at least 0, got {number}")
+    return number
+
+
 def check_threshold(op: str, name: str, value: Any, real: DType) -> float:
     """A number other than NaN, rounded to `real`."""
     number = check_number(op, name, value)

@@ -8,7 +8,7 @@ import numpy as np
 
 from cuvision._core.arrays import take_named_arrays
 from cuvision._core.backward import check_grad_output, hand_back, new_gradients
-from cuvision._core.checks import check_flag, check_number
+from cuvision._core.checks import check_eps, check_flag, check_number
 from cuvision._core.devices import (
     backend_for,
     converted,
@@ -204,11 +204,9 @@ def _check_normalization(
             f"{op}: input must have more than one value for each channel in training, "
             f"got {data.shape}"
         )
-    momentum, eps = check_number(op, "momentum", momentum), check_number(op, "eps", eps)
+    momentum, eps = check_number(op, "momentum", momentum), check_eps(op, eps)
     if not math.isfinite(momentum):
         raise ValueError(f"{op}: momentum must be finite, got {momentum}")
-    if not 0 <= eps < math.inf:
-        raise ValueError(f"{op}: eps must be finite and at least 0, got {eps}")
     xp, real = module_of(data), compute_dtype(data.dtype)
     with device_of(data):
         running_mean, running_var, weight, bias = (

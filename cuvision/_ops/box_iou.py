@@ -17,7 +17,7 @@ from cuvision._core.boxes import (
     Comparison,
     check_boxes,
 )
-from cuvision._core.checks import check_choice, check_flag, check_number
+from cuvision._core.checks import check_choice, check_eps, check_flag
 from cuvision._core.devices import backend_for, broadcast_to, converted, new_result
 from cuvision._core.dtypes import FLOAT64, Array, compute_dtype, is_float
 from cuvision._core.frameworks import to_framework
@@ -101,7 +101,7 @@ def distance_box_iou(boxes1: Array, boxes2: Array, eps: float = 1e-7) -> Array:
     array([[-0.36]], dtype=float32)
     """
     op = "distance_box_iou"
-    return _compare(op, boxes1, boxes2, Comparison(XYXY, DISTANCE, _check_eps(op, eps)))
+    return _compare(op, boxes1, boxes2, Comparison(XYXY, DISTANCE, check_eps(op, eps)))
 
 
 def complete_box_iou(boxes1: Array, boxes2: Array, eps: float = 1e-7) -> Array:
@@ -117,14 +117,7 @@ def complete_box_iou(boxes1: Array, boxes2: Array, eps: float = 1e-7) -> Array:
     array([[0.25 , 0.497]], dtype=float32)
     """
     op = "complete_box_iou"
-    return _compare(op, boxes1, boxes2, Comparison(XYXY, COMPLETE, _check_eps(op, eps)))
-
-
-def _check_eps(op: str, eps: Any) -> float:
-    number = check_number(op, "eps", eps)
-    if not 0 <= number < 1e38:
-        raise ValueError(f"{op}: eps must be finite and at least 0, got {number}")
-    return number
+    return _compare(op, boxes1, boxes2, Comparison(XYXY, COMPLETE, check_eps(op, eps)))
 
 
 def _compare(
