@@ -169,6 +169,15 @@ def _gapped(array):
     return view
 
 
+def broadcast(array, view):
+    """An equal array with no stride along each axis where it repeats, and else laid by `view`."""
+    least = array
+    for axis, length in enumerate(array.shape):
+        if (first := least.take([0], axis)).repeat(length, axis).tobytes() == least.tobytes():
+            least = first
+    return np.broadcast_to(view(least), array.shape)
+
+
 def _read_only(array):
     array = array.copy()
     array.flags.writeable = False

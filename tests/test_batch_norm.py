@@ -133,6 +133,13 @@ def test_a_constant_channel_gives_its_bias_and_a_nan_spoils_only_its_own(backend
     assert np.isfinite(result[:, 3:]).all()
 
 
+def test_an_infinite_pixel_makes_its_running_mean_infinite(backend):
+    input = np.float32([[1, np.inf, 2, 3], [-np.inf, 1, 2, 3], [1, 2, 3, 6]]).reshape(1, 3, 2, 2)
+    mean, variance = backend.put([np.zeros(3, "f4"), np.ones(3, "f4")])
+    nn.batch_norm(backend.put(input), mean, variance, training=True, momentum=0.5)
+    assert backend.get(mean).tolist() == [np.inf, -np.inf, 1.5]
+
+
 @MODES
 @pytest.mark.parametrize("wrt", ["input", "weight", "bias"])
 def test_wrt_with_a_grad_output_that_is_not_rounded(backend, training, wrt):

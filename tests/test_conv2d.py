@@ -15,6 +15,7 @@ from tests.support import (
     assert_gradients,
     assert_refused,
     assert_sums,
+    broadcast,
     in_layout,
     noise,
 )
@@ -170,6 +171,14 @@ def test_square_depthwise_filters_in_several_bands(backend, monkeypatch, layout,
         settings = {"stride": stride, "dilation": dilation, "padding": side // 2}
         arguments = operands(1, 1, 5, (47, 43), (side, side), batch=1) | settings
         check(backend, arguments, "direct", layout=layout)
+
+
+@pytest.mark.parametrize("inputs", [1, 2])
+@pytest.mark.parametrize("size", [(3, 3), (4, 5), (5, 11)])
+def test_images_broadcast_along_their_rows(backend, inputs, size):
+    arguments = operands(inputs, inputs, 32, size)
+    arguments["input"][:] = arguments["input"][..., :1]
+    check(backend, arguments, "direct", layout="NHWC", view=lambda a: broadcast(a, np.copy))
 
 
 @pytest.mark.parametrize(("inputs", "outputs"), [(11, 7), (6, 19)])

@@ -74,6 +74,7 @@ def plan_sliding(images: Array, window: Window, out: Array, padding: float) -> S
     band_rows = max(_SLAB_BYTES // line_bytes, 3 * (tall - down)) // down
     band_rows = (min(band_rows, rows - 1) // ROWS + 1) * ROWS
     lines = (band_rows - 1) * down + tall
+    # Padding or a dilation far beyond the image would make a slab mostly filler.
     is_sparse = lines > 4 * images.shape[2] + 64 or across * length > 4 * images.shape[3] + 64
     if is_sparse or lines * line_bytes > _MOST_SLAB_BYTES:
         return None
@@ -143,7 +144,8 @@ def fill_line(
     _, stride, length = slab.shape
     first, end = maximum(-window.left, 0), minimum(images.shape[3], stride * length - window.left)
     is_dense = images.strides[3] == images.itemsize and stride <= 2
-    if source[2] == 0:
+    _, _, rows = source
+    if rows == 0:
         padding, size = splat(zero_of(slab), LEAST_LANES) + banding.padding, slab.strides[0]
         for at in range(0, size, LEAST_LANES * slab.itemsize):
             store(slab, line * size + minimum(at, size - LEAST_LANES * slab.itemsize), padding)

@@ -26,7 +26,8 @@ def batch_norm(images: Array, normalization: Normalization, out: Array) -> None:
     count = images.size // images.shape[1]
     if training:
         centres = centres_of(form, values, images.shape[1])
-        mean, residue, variance = statistics(centres, moments(form, values, centres) / count, out)
+        means = moments(form, values, centres) / count
+        mean, residue, variance = statistics(centres, means, out)
     else:
         mean, variance = running_mean, running_var.astype(FLOAT64)
     scale = (1 if weight is None else weight) / np.sqrt(variance + eps)
@@ -36,7 +37,7 @@ def batch_norm(images: Array, normalization: Normalization, out: Array) -> None:
     apply(form, values, values, [mean, scale, shift], form.of(out, out.dtype))
     if training and running_mean is not None:
         unbiased = variance * count / (count - 1)
-        for running, batch in ((running_mean, mean + residue), (running_var, unbiased)):
+        for running, batch in ((running_mean, centres + means[0]), (running_var, unbiased)):
             running[...] = (1 - momentum) * running.astype(FLOAT64) + momentum * batch
 
 

@@ -131,7 +131,8 @@ def _filter_pixels(
             read = image * steps[0] + top * steps[2] + left * steps[3]
             write = image * out.strides[0] + row * out.strides[2] + column * out.strides[3]
             column += pixels
-            if side and step == tap_step and end - first == side == row_stop - first_row:
+            are_whole = pixels == _PIXELS and end - first == side == row_stop - first_row
+            if side and are_whole and step == tap_step:
                 _filter_inside(images, (read, row_step, step), filters, out, write, lanes, side)
                 continue
             for next_channel in range(0, channels, lanes):

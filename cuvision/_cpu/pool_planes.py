@@ -27,7 +27,7 @@ _PART = 512  # pixels that are summed apart, or a large plane's sum would outgro
 
 
 def plan_pooling(images: Array, window: Window, method: int, out: Array) -> Sliding | None:
-    """A slab's lines hold rows that are already pooled, so it is planned for a flat window."""
+    """Two lines of a slab take turns to hold pooled rows, so it is planned for a flat window."""
     across = window._replace(rows=1, row_stride=1)
     sliding = plan_sliding(images, across, out, -np.inf if method == MAX else 0)
     return sliding and sliding._replace(window=window)
@@ -75,7 +75,7 @@ def _pool(
                 fill_line(images, source, window, banding, slab, row & 1, method)
             for next_column in range(0, columns if row > first_row else 0, lanes):
                 column = minimum(next_column, columns - lanes)
-                at = (row - 1 & 1) * slab.strides[0] + column * slab.itemsize
+                at = ((row - 1) & 1) * slab.strides[0] + column * slab.itemsize
                 total = load(slab, at, lanes)
                 for tap in range(1, len(places)):
                     total = pooled(total, load(slab, at + peek(places, (tap,)), lanes), method)
@@ -87,7 +87,8 @@ def _pool(
 
 def is_whole_plane(images: Array, window: Window, out: Array) -> bool:
     """Whether the one window is all of a plane, whose pixels lie end to end."""
-    is_whole = out.shape[2:] == (1, 1) and window[:2] == images.shape[2:] and not any(window[6:])
+    is_whole = out.shape[2:] == (1, 1) and (window.rows, window.columns) == images.shape[2:]
+    is_whole = is_whole and window.top == window.left == 0
     return bool(is_whole and window.taps >= LEAST_LANES and images[0, 0].flags.c_contiguous)
 
 

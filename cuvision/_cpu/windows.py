@@ -122,7 +122,8 @@ def pixels_from(
     """For a kernel of several `sums`: their first column, how many differ, their step and taps.
 
     They cover `column`, and move back over earlier ones rather than reach pixels with other taps,
-    as at an edge. If they cannot, all the sums are of that one pixel.
+    as at an edge. If they cannot, all the sums are of that one pixel. Their step is then 0, as it
+    is in any broadcast row, so only the count tells.
     """
     taps = column_taps(window, column, images)
     for start in range(minimum(column, columns - sums), maximum(column - sums, -1), -1):

@@ -113,7 +113,7 @@ def multiclass_nms(
     if scores.size and selection.enough and selection.top_k:
         readable = as_floats(boxes), converted(scores, score_type)
         written = readable[0].dtype, score_type, INDEX, INDEX, INDEX
-        fields = list(map(new_result, [boxes] * len(shapes), shapes, written))
+        fields = [new_result(boxes, *field) for field in zip(shapes, written, strict=True)]
         backend_for(boxes, _OP)(*readable, rule, selection, tuple(fields))
         for place, given in enumerate((boxes, scores)):
             if given is not readable[place]:  # the floats may have been rounded

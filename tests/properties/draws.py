@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import ml_dtypes
 import numpy as np
 
-from tests.support import FLOATS, VIEWS
+from tests.support import FLOATS, VIEWS, broadcast
 
 INTEGERS = [np.dtype(kind) for kind in ("i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8")]
 _SPECIAL = [np.nan, np.inf, -np.inf, -0.0]
@@ -36,7 +36,7 @@ class Draws(random.Random):
         self.integers = INTEGERS if has_every_dtype else []
         self.dtype = self.choice(self.floats)
         self.real = np.float64 if self.dtype == np.float64 else np.float32
-        self.has_special_data = False
+        self.has_special_data, self.has_repeats = False, self.flag(0.3)
 
     @staticmethod
     def rounding(stored, size, real, largest):
@@ -56,8 +56,14 @@ class Draws(random.Random):
     def any_dtype(self):
         return self.choice([self.dtype, self.choice(self.floats + self.integers)])
 
+    def whole_numbers(self, low, high, shape, endpoint=False):
+        """In some draws they repeat along a few axes, so that `viewed` can broadcast them."""
+        least = [1 if self.has_repeats and self.flag(0.4) else length for length in shape]
+        values = self.arrays.integers(low, high, least, endpoint=endpoint)
+        return np.broadcast_to(values, shape).copy()
+
     def data(self, *shape, dtype=None, may_be_special=True):
-        values = self.arrays.integers(-64, 65, shape) / 64
+        values = self.whole_numbers(-64, 65, shape) / 64
         dtype = self.dtype if dtype is None else np.dtype(dtype)
         if dtype == np.uint8:
             return np.round(127 + 127 * values).astype(dtype)
@@ -69,8 +75,8 @@ class Draws(random.Random):
         """Odd multiples of `step`, or whole numbers if that is 1 or the dtype is of integers."""
         dtype = self.any_dtype() if dtype is None else dtype
         if dtype.kind in "iu":
-            return self.arrays.integers(max(low, 0), high + 1, shape).astype(dtype)
-        values = self.arrays.integers(low / step, high / step, shape, endpoint=step == 1)
+            return self.whole_numbers(max(low, 0), high + 1, shape).astype(dtype)
+        values = self.whole_numbers(low / step, high / step, shape, endpoint=step == 1)
         values = (values if step == 1 else values | 1) * float(step)
         return (self.with_special(values) if self.flag(special) else values).astype(dtype)
 
@@ -83,9 +89,10 @@ class Draws(random.Random):
         """An equal array, or list of them, that may lie differently in memory."""
         if isinstance(value, list):
             return list(map(self.viewed, value))
-        if not isinstance(value, np.ndarray) or not value.size or self.flag():
+        if not isinstance(value, np.ndarray) or not value.size:
             return value
-        return self.choice(list(VIEWS.values()))(value)
+        view = self.choice(list(VIEWS.values())) if self.flag() else np.asarray
+        return broadcast(value, view) if self.has_repeats else view(value)
 
     def spoilt(self, value):
         """Something that is probably wrong in the place of `value`."""
