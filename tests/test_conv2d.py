@@ -188,6 +188,24 @@ def test_direct_kernels_count_each_column_and_channel_once(backend, inputs, outp
         check(backend, operands(inputs, outputs, 2, (3, width), batch=1) | settings, "direct")
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(("inputs", "outputs", "groups"), [(131, 37, 1), (16, 32, 2), (3, 5, 1)])
+def test_winograd_on_the_cpu_gives_the_same_bits_however_it_is_cut(
+    monkeypatch, layout, inputs, outputs, groups
+):
+    arguments = operands(inputs, outputs, groups, (13, 30)) | {"padding": (1, 5, 0, 2)}
+    expected = in_layout(conv2d(**arguments), layout)
+    arguments |= {"input": in_layout(arguments["input"], layout), "layout": layout}
+    whole = nn.conv2d(**arguments, algo="winograd")
+    assert_sums(whole, expected, "f4")
+    module = "cuvision._cpu.winograd_direct"
+    monkeypatch.setattr(f"{module}._BLOCK_BYTES", 1)
+    for tiles, threads in [(1, 1), (7, 2), (20, 5), (100, 2), (100, 7)]:
+        monkeypatch.setattr(f"{module}._LEAST_TILES", tiles)
+        monkeypatch.setattr(f"{module}.threads_for", lambda cost, threads=threads: threads)
+        np.testing.assert_array_equal(nn.conv2d(**arguments, algo="winograd"), whole)
+
+
 def test_strides_dilations_and_paddings_far_beyond_the_image(backend):
     for settings in (
         {"stride": 10**9},
@@ -322,7 +340,8 @@ def test_wrt(backend, wrt):
         (operands(32, 32, size=(22, 22)), "winograd", "winograd"),
         (operands(32, 32, size=(22, 22), dtype="f2"), "winograd", "gemm"),
         (operands(3, 8, size=(9, 22)), "direct", "gemm"),
-        (operands(32, 32), "gemm", "gemm"),
+        (operands(32, 32), "winograd", "gemm"),
+        (operands(32, 32, batch=1), "gemm", "gemm"),
     ],
 )
 def test_auto_gives_the_bits_of_the_algorithm_that_its_rule_names(

@@ -1,23 +1,13 @@
 """The products of spectra, back to tiles of results."""
 
-import functools
 from typing import Any
 
-from cuvision._core.dtypes import Array
 from cuvision._core.winograd import FAR, NEAR, POINTS, TILE
 from cuvision._cpu.channels import load_run, store_run
 from cuvision._cpu.jit import DenseInput, Output, inline, kernel
 from cuvision._cpu.memory import load_fields, local_array, store, zero_of
 from cuvision._cpu.simd import Vector, fma, minimum
-from cuvision._cpu.threads import spread
 from cuvision._cpu.winograd_spectra import LANES
-
-
-def winograd_results(spectra: Array, out: Array) -> None:
-    """From [36, tiles, C], fill channels-last `out`."""
-    spread(
-        functools.partial(_transform_tiles, spectra, out), 0, spectra.shape[1], 0.4 * spectra.size
-    )
 
 
 @inline
@@ -34,12 +24,13 @@ def _transform(values: Any) -> tuple[Vector, ...]:
 
 
 @kernel
-def _transform_tiles(spectra: DenseInput, out: Output, start: int, stop: int) -> None:
+def winograd_results(spectra: DenseInput, out: Output) -> None:
+    """From [36, tiles, C], fill channels-last `out`."""
     _, channels, height, width = out.shape
     # [column, row, lane], and then [row, column, lane].
     products = local_array(zero_of(out), (POINTS, POINTS, LANES))
     halfway = local_array(zero_of(out), (TILE, POINTS, LANES))
-    for tile in range(start, stop):
+    for tile in range(spectra.shape[1]):
         line, column = divmod(tile, (width + TILE - 1) // TILE)
         image, row = divmod(line, (height + TILE - 1) // TILE)
         for channel in range(0, channels, LANES):

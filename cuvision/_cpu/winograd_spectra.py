@@ -16,7 +16,7 @@ LANES = 16  # a cache line, for each of the 36 places that a tile goes to
 
 def winograd_spectra(images: Array, top: int, left: int, spectra: Array, side: int) -> None:
     """Fill [36, N, tile rows, tile columns, C]. The first tile starts at (-top, -left)."""
-    work = functools.partial(_transform_tiles, images, top, left, spectra, side)
+    work = functools.partial(transform_tiles, images, top, left, spectra, side)
     spread(work, 0, spectra[0, ..., 0].size, 0.4 * spectra.size)
 
 
@@ -56,7 +56,7 @@ _transform_for = chooser({POINTS: _of_input, TILE: _of_gradient})
 
 
 @kernel
-def _transform_tiles(
+def transform_tiles(
     images: Input, top: int, left: int, spectra: DenseOutput, side: Static, start: int, stop: int
 ) -> None:
     _, channels, height, width = images.shape

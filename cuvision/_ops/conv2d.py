@@ -65,7 +65,7 @@ def conv2d(
 
     Notes
     -----
-    For large 3×3 convolutions "auto" takes "winograd", in which a NaN or an infinity makes NaN of
+    For most 3×3 convolutions "auto" takes "winograd", in which a NaN or an infinity makes NaN of
     whole tiles of results. Force "gemm" or "direct" for data that may hold them. A weight that is
     not finite may or may not meet the padding's zeros.
 

@@ -22,8 +22,9 @@ _CHOICES = {"auto": None, **_ALGORITHMS}
 _SMALL_GROUP = 16
 _LEAST_DIRECT_COLUMNS = 16
 _LEAST_WINOGRAD_CHANNELS = 32
-_LEAST_WINOGRAD_PIXELS = 768
-_MOST_WINOGRAD_FILTER_BYTES = 40 << 20  # once transformed
+_LEAST_WINOGRAD_PIXELS = 48
+# Winograd through BLAS must first write out every filter's spectrum.
+_LEAST_PIXELS_FOR_BLAS, _MOST_SPECTRA_BYTES = 768, 40 << 20
 
 
 class UnsupportedAlgorithm(ValueError):
@@ -115,7 +116,7 @@ def choose_algorithm(
     if algorithm is None:
         if convolution.is_empty:
             return conv2d_gemm
-        return _best_for(convolution, dtype, is_forward=argument == "algo")
+        return _best_for(convolution, dtype, argument)
     if name not in _serving(convolution):
         window = convolution.window
         raise UnsupportedAlgorithm(
@@ -126,22 +127,26 @@ def choose_algorithm(
     return algorithm
 
 
-def _best_for(convolution: Convolution, dtype: DType, is_forward: bool) -> ModuleType:
+def _best_for(convolution: Convolution, dtype: DType, argument: str) -> ModuleType:
     images, weight, window, (rows, columns) = convolution
     channels, real = (weight.shape[1], len(weight) // convolution.groups), compute_dtype(dtype)
     pixels = len(images) * rows * columns
     if convolution.is_depthwise or (convolution.groups > 1 and max(channels) <= _SMALL_GROUP):
         return conv2d_direct
+    if type(images) is np.ndarray and argument != "algo_weight":
+        repays_filters = pixels >= _LEAST_WINOGRAD_PIXELS
+    else:
+        spectra_bytes = 4 * weight.size * real.itemsize
+        repays_filters = pixels >= _LEAST_PIXELS_FOR_BLAS and spectra_bytes <= _MOST_SPECTRA_BYTES
     if (
         conv2d_winograd.serves(window)
         and min(channels) >= _LEAST_WINOGRAD_CHANNELS
         and min(rows, columns) >= TILE
-        and pixels >= _LEAST_WINOGRAD_PIXELS
-        and 4 * weight.size * real.itemsize <= _MOST_WINOGRAD_FILTER_BYTES
+        and repays_filters
         and product_dtype(convolution, dtype) == real  # tensor cores gain more than Winograd would
     ):
         return conv2d_winograd
-    is_direct = is_forward and window.taps > 1 and suits_direct_kernel(convolution)
+    is_direct = argument == "algo" and window.taps > 1 and suits_direct_kernel(convolution)
     return conv2d_direct if is_direct else conv2d_gemm
 
 

@@ -1,7 +1,8 @@
 """The "winograd" algorithm, F(4×4, 3×3): 36 multiplications for a tile of results, not 144.
 
 Tiles and filters are taken to their spectra, the values at 6×6 points of interpolation, where the
-convolution is a product. Summing over channels makes that 36 matrix products.
+convolution is a product. Summing over channels makes that 36 matrix products, which go to BLAS,
+except in the CPU's forward.
 """
 
 import functools
@@ -13,10 +14,10 @@ import numpy as np
 from cuvision._core.blocks import Block, blocks_of
 from cuvision._core.convolutions import Convolution
 from cuvision._core.devices import backend_for, module_of, new_array
-from cuvision._core.dtypes import Array, DType, compute_dtype
+from cuvision._core.dtypes import FLOAT64, Array, DType, compute_dtype
 from cuvision._core.staging import channels_last, copy_images, dense, filling
 from cuvision._core.windows import Window
-from cuvision._core.winograd import FAR, NEAR, POINTS, TILE
+from cuvision._core.winograd import POINTS, TILE, filter_rows, pixels_of_tiles, tile_grid
 from cuvision._ops.conv2d_direct import reversed_filters
 from cuvision._ops.products import accumulate, multiply, pixels_per_block, stacked
 
@@ -26,6 +27,17 @@ def serves(window: Window) -> bool:
 
 
 def forward(convolution: Convolution, bias: Array | None, out: Array) -> None:
+    if type(out) is not np.ndarray:
+        _forward_with_blas(convolution, bias, out)
+        return
+    images, weight, window, size = convolution
+    for inputs, outputs in _groups(convolution):
+        group = Convolution(images[:, inputs], weight[outputs], window, size)
+        own_bias = None if bias is None else bias[outputs]
+        backend_for(out, "winograd_direct")(group, own_bias, out[:, outputs])
+
+
+def _forward_with_blas(convolution: Convolution, bias: Array | None, out: Array) -> None:
     real = compute_dtype(out.dtype)
     transform = module_of(out).asarray(_filter_transform(real))
     blocks = _blocks_and_room(convolution, real)
@@ -84,17 +96,15 @@ def _blocks_and_room(convolution: Convolution, real: DType) -> list[tuple[Block,
     # Two spectra, and as much again at most for staged tiles and CuPy's transposed copy.
     tile_bytes = 2 * POINTS**2 * sum(depths) * real.itemsize
     most = max(pixels_per_block(images, tile_bytes // TILE**2) // TILE**2, 1)
-    grid = -(-size[0] // TILE), -(-size[1] // TILE)
+    grid = tile_grid(size)
     most = min(most, len(images) * grid[0] * grid[1])
     room = new_array(images, (POINTS**2 * most * sum(depths),), real)
     planned = []
     for tiles in blocks_of(len(images), grid, most):
         shape = POINTS**2, *tiles.lengths
         middle, end = math.prod(shape) * depths[0], math.prod(shape) * sum(depths)
-        cuts = zip(tiles[2:], size, strict=True)
-        pixels = (slice(cut.start * TILE, min(cut.stop * TILE, length)) for cut, length in cuts)
         spectra = room[:middle].reshape(*shape, -1), room[middle:end].reshape(*shape, -1)
-        planned.append((Block(*tiles[:2], *pixels), *spectra))
+        planned.append((pixels_of_tiles(tiles, size), *spectra))
     return planned
 
 
@@ -106,8 +116,5 @@ def _transform_input(images: Array, window: Window, block: Block, spectra: Array
 
 @functools.cache
 def _filter_transform(real: DType) -> Array:
-    """[36, 9]. The divisions of the interpolation are all made here, once for every tile."""
-    points = np.array([0, NEAR, -NEAR, FAR, -FAR])
-    denominators = (points[:, None] - points + np.eye(len(points))).prod(axis=1)
-    rows = np.vstack([points[:, None] ** np.arange(3) / denominators[:, None], [0, 0, 1]])
-    return np.kron(rows, rows).astype(real)
+    """[36, 9], from a filter's taps to its spectrum."""
+    return np.kron(filter_rows(FLOAT64), filter_rows(FLOAT64)).astype(real)
