@@ -342,6 +342,7 @@ def test_wrt(backend, wrt):
         (operands(3, 8, size=(9, 22)), "direct", "gemm"),
         (operands(32, 32), "winograd", "gemm"),
         (operands(32, 32, batch=1), "gemm", "gemm"),
+        (operands(32, 32, 2), "gemm", "gemm"),
     ],
 )
 def test_auto_gives_the_bits_of_the_algorithm_that_its_rule_names(

@@ -15,7 +15,7 @@ from cuvision._core.convolutions import Convolution
 from cuvision._core.dtypes import Array, DType, compute_dtype
 from cuvision._core.images import as_planes
 from cuvision._core.staging import copy_images, dense, filling
-from cuvision._core.winograd import POINTS, filter_rows, pixels_of_tiles, tile_grid
+from cuvision._core.winograd import POINTS, TILE, filter_rows, pixels_of_tiles, tile_grid
 from cuvision._cpu.channels import load_run, store_run
 from cuvision._cpu.jit import DenseInput, DenseOutput, inline, kernel
 from cuvision._cpu.memory import load, load_fields, peek, splat_each, store, zero_of
@@ -27,7 +27,7 @@ from cuvision._cpu.winograd_spectra import LANES, transform_tiles
 
 _SUMS = 6  # tiles, which take 12 of AVX2's 16 registers
 _PART = 128  # inputs that are summed apart, or a long sum would outgrow its terms
-_BLOCK_BYTES, _ALL_BLOCKS_BYTES = 2 << 20, 48 << 20
+_BLOCK_BYTES, _ALL_BLOCKS_BYTES = 3 << 20, 54 << 20
 _LEAST_TILES = 48  # to repay transforming the filters, which each block does anew
 
 
@@ -35,43 +35,46 @@ def winograd_direct(convolution: Convolution, bias: Array | None, out: Array) ->
     images, weight, window, size = convolution
     real, (outputs, inputs) = compute_dtype(out.dtype), weight.shape[:2]
     filters, rows = _arrange_filters(weight, real), filter_rows(real)
-    threads = threads_for(0.06 * out.size * inputs + 0.4 * (images.size + out.size))
-    tile_bytes = POINTS**2 * (inputs + outputs) * real.itemsize
-    block_tiles = max(_BLOCK_BYTES // tile_bytes, _LEAST_TILES)
-    threads = max(min(threads, _ALL_BLOCKS_BYTES // (block_tiles * tile_bytes)), 1)
-    tasks = _plan(len(images), tile_grid(size), outputs, block_tiles, threads)
+    wanted = threads_for(0.06 * out.size * inputs + 0.4 * (images.size + out.size))
+    tasks, threads = _plan(convolution, real, wanted)
     most = max(math.prod(tiles.lengths) for tiles in tasks)
 
     def worker(mine: Iterator[Block]) -> None:
-        memory = aligned_empty((POINTS**2 * most + _SUMS, inputs), real)
-        products = aligned_empty((POINTS**2 * most * outputs,), real)
+        of_input = aligned_empty((POINTS**2 * most + _SUMS, inputs), real)
+        of_result = aligned_empty((POINTS**2 * most * outputs,), real)
         panel = aligned_empty((POINTS, min(inputs, _PART), LANES), real)
         for tiles in mine:
             block, count = pixels_of_tiles(tiles, size), math.prod(tiles.lengths)
             read = window.read_by(block._replace(channels=ALL), images.shape[2:])
             moved, used = window.between(read, block), POINTS**2 * count
-            spectra = memory[:used].reshape(POINTS**2, *tiles.lengths, inputs)
+            spectra = of_input[:used].reshape(POINTS**2, *tiles.lengths, inputs)
             transform_tiles(staged(images[read]), moved.top, moved.left, spectra, POINTS, 0, count)
-            memory[used : used + _SUMS] = 0
+            of_input[used : used + _SUMS] = 0
             first, end = tiles.channels.start, tiles.channels.stop
-            own = products[: used * (end - first)].reshape(POINTS**2, count, -1)
-            _multiply(memory, filters[first // LANES :], rows, panel, own)
+            products = of_result[: used * (end - first)].reshape(POINTS**2, count, -1)
+            _multiply(of_input, filters[first // LANES :], rows, panel, products)
             with filling(out[block], real, None if bias is None else bias[first:end]) as room:
-                winograd_results(own, room)
+                winograd_results(products, room)
 
     share(worker, tasks, threads)
 
 
-def _plan(count: int, grid: tuple[int, int], outputs: int, most: int, threads: int) -> list[Block]:
-    """Blocks of tiles. If they are too few for the threads, the result's channels are cut too."""
-    most = max(min(most, count * math.prod(grid) // threads), _LEAST_TILES)
-    blocks, vectors = list(blocks_of(count, grid, most)), -(-outputs // LANES)
+def _plan(convolution: Convolution, real: DType, threads: int) -> tuple[list[Block], int]:
+    """Blocks of tiles, and how many of the threads the buffer has room for.
+
+    If the blocks are too few for those, the result's channels are cut too.
+    """
+    (outputs, inputs), grid = convolution.weight.shape[:2], tile_grid(convolution.size)
+    count, vectors = len(convolution.images), -(-outputs // LANES)
+    # Its spectra, and its staged pixels, which in a single row of tiles are 6 high.
+    tile_bytes = (POINTS + TILE) * POINTS * (inputs + outputs) * real.itemsize
+    fitting = max(_ALL_BLOCKS_BYTES // tile_bytes, 1)
+    tiles = min(_BLOCK_BYTES // tile_bytes, count * math.prod(grid) // threads)
+    blocks = list(blocks_of(count, grid, min(max(tiles, _LEAST_TILES), fitting)))
+    threads = min(threads, fitting // max(math.prod(block.lengths) for block in blocks))
     parts = even_slices(vectors, -(-vectors * len(blocks) // threads))
-    return [
-        block._replace(channels=slice(part.start * LANES, min(part.stop * LANES, outputs)))
-        for block in blocks
-        for part in parts
-    ]
+    cuts = [slice(part.start * LANES, min(part.stop * LANES, outputs)) for part in parts]
+    return [block._replace(channels=cut) for block in blocks for cut in cuts], threads
 
 
 def _arrange_filters(weight: Array, real: DType) -> Array:
@@ -112,7 +115,10 @@ def _multiply(
     spectra: DenseInput, filters: DenseInput, rows: DenseInput, panel: DenseOutput,
     products: DenseOutput,
 ) -> None:  # fmt: skip
-    """`spectra` are [36 × tiles, inputs], and then rows for the last sums to run over."""
+    """`spectra` are [36 × tiles, inputs], and then rows for the last sums to run over.
+
+    `products` are [36, tiles, outputs], and `panel` is room for [6, `_PART` inputs, lane].
+    """
     (_, tiles, outputs), inputs = products.shape, spectra.shape[1]
     zero, step = splat(zero_of(products), LANES), spectra.strides[0]
     for item in range(POINTS * -(-outputs // LANES)):

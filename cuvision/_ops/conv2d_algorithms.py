@@ -23,8 +23,8 @@ _SMALL_GROUP = 16
 _LEAST_DIRECT_COLUMNS = 16
 _LEAST_WINOGRAD_CHANNELS = 32
 _LEAST_WINOGRAD_PIXELS = 48
-# Winograd through BLAS must first write out every filter's spectrum.
-_LEAST_PIXELS_FOR_BLAS, _MOST_SPECTRA_BYTES = 768, 40 << 20
+# Winograd through BLAS must first write out every filter's spectrum, and each group is a new start.
+_LEAST_PIXELS_FOR_SET_UP, _MOST_SPECTRA_BYTES = 768, 40 << 20
 
 
 class UnsupportedAlgorithm(ValueError):
@@ -133,11 +133,11 @@ def _best_for(convolution: Convolution, dtype: DType, argument: str) -> ModuleTy
     pixels = len(images) * rows * columns
     if convolution.is_depthwise or (convolution.groups > 1 and max(channels) <= _SMALL_GROUP):
         return conv2d_direct
-    if type(images) is np.ndarray and argument != "algo_weight":
+    if type(images) is np.ndarray and argument != "algo_weight" and convolution.groups == 1:
         repays_filters = pixels >= _LEAST_WINOGRAD_PIXELS
     else:
         spectra_bytes = 4 * weight.size * real.itemsize
-        repays_filters = pixels >= _LEAST_PIXELS_FOR_BLAS and spectra_bytes <= _MOST_SPECTRA_BYTES
+        repays_filters = pixels >= _LEAST_PIXELS_FOR_SET_UP and spectra_bytes <= _MOST_SPECTRA_BYTES
     if (
         conv2d_winograd.serves(window)
         and min(channels) >= _LEAST_WINOGRAD_CHANNELS
