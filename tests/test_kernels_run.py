@@ -488,7 +488,7 @@ def test_more_blocks_than_one_launch_takes(gpu, monkeypatch):
 def test_layers_with_more_blocks_than_one_launch_takes(gpu, monkeypatch):
     for module in ("loader", "items"):
         monkeypatch.setattr(f"cuvision._gpu.{module}.MOST_BLOCKS_X", 2)
-    monkeypatch.setattr("cuvision._gpu.items._PIXELS_PER_THREAD", 1)
+    monkeypatch.setattr("cuvision._gpu.reductions._PIXELS_PER_THREAD", 1)
     arguments = test_conv2d.operands(10, 10, size=(19, 20))
     for algo in test_conv2d.ALGORITHMS:
         test_conv2d.check(gpu, arguments, algo)
