@@ -20,11 +20,15 @@ struct Tiling {
 
 // A region takes the last level whose least area it has. Levels that do not exist have NaN.
 struct Pyramid {
-  int64 start[LEVELS];  // in elements from the first level's
   index_t image_step[LEVELS], channel_step[LEVELS], row_step[LEVELS], column_step[LEVELS];
   int height[LEVELS], width[LEVELS];
   real scale[LEVELS], least_area[LEVELS];
   int batch, channels;  // of the result
+};
+
+// In elements from the first level. These change from call to call, and the pyramid does not.
+struct Starts {
+  int64 level[LEVELS];
 };
 
 struct alignas(2 * sizeof(real)) Tap {
@@ -45,8 +49,8 @@ INLINE void take_in(Pack& total, const Pack& pack, real weight) {
 // For an upright region, a few threads merge the samples of each row and column of bins into taps,
 // in shared memory. Then a thread owns one pack of channels of one bin at a time.
 extern "C" __global__ void __launch_bounds__(THREADS, IS_WIDE ? 1 : VECTORED || METHOD == ROTATED ? 2 : 3)
-roi_forward(const data_t* __restrict__ input, Pyramid pyramid, const real* __restrict__ corners, Boxes boxes, Bins bins,
-            Tiling tiling, int first_region, void* output_start, Result result_steps) {
+roi_forward(const data_t* __restrict__ input, Starts starts, Pyramid pyramid, const real* __restrict__ corners,
+            Boxes boxes, Bins bins, Tiling tiling, int first_region, void* output_start, Result result_steps) {
   const int thread = threadIdx.x;
   const Result& result = seldom_read(result_steps);
   void* const& output = seldom_read(output_start);
@@ -63,7 +67,7 @@ roi_forward(const data_t* __restrict__ input, Pyramid pyramid, const real* __res
   const Window whole = {0, pyramid.height[level], 0, pyramid.width[level]};
   const Footprint footprint(region, pyramid.scale[level], bins, whole.bottom, whole.right);
 
-  input += pyramid.start[level] + region.image * pyramid.image_step[level];
+  input += starts.level[level] + region.image * pyramid.image_step[level];
   const index_t first_channel = index_t(blockIdx.y) * tiling.channels;
   const index_t last_channel = at_most<index_t>(first_channel + tiling.channels, pyramid.channels);
   const int lanes = 1 << tiling.lane_bits;

@@ -5,7 +5,7 @@
 #include "items.cuh"
 
 // As in cuvision/_core/winograd.py.
-constexpr int TILE = 4, POINTS = 6;
+constexpr int TILE = 4, TAPS = 3, POINTS = 6;
 constexpr real NEAR = 0.625, FAR = 1.5, NEAR2 = NEAR * NEAR, FAR2 = FAR * FAR;
 
 template <int COUNT> struct Line { real at[COUNT]; };
@@ -27,6 +27,16 @@ INLINE Line<POINTS> spectrum_of(const Line<TILE>& line) {
   const real far_even = fma(d[2], FAR2, d[0]), far_odd = fma(d[3], FAR2, d[1]);
   return {{d[0], fma(near_odd, NEAR, near_even), fma(near_odd, -NEAR, near_even),
            fma(far_odd, FAR, far_even), fma(far_odd, -FAR, far_even), d[3]}};
+}
+
+// From a filter's taps: that polynomial at each point, over the interpolation's denominator there.
+INLINE Line<POINTS> spectrum_of(const Line<TAPS>& line) {
+  constexpr real AT_ZERO = 1 / (NEAR2 * FAR2), AT_NEAR = 1 / (2 * NEAR2 * (NEAR2 - FAR2));
+  constexpr real AT_FAR = 1 / (2 * FAR2 * (FAR2 - NEAR2));
+  const real* g = line.at;
+  const real near_even = fma(g[2], NEAR2, g[0]), far_even = fma(g[2], FAR2, g[0]);
+  return {{g[0] * AT_ZERO, fma(g[1], NEAR, near_even) * AT_NEAR, fma(g[1], -NEAR, near_even) * AT_NEAR,
+           fma(g[1], FAR, far_even) * AT_FAR, fma(g[1], -FAR, far_even) * AT_FAR, g[2]}};
 }
 
 // Result k is the sum of each value times its point to the power k.
@@ -86,6 +96,20 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
 gradient_spectra(const real* __restrict__ input, Images images, int top, int left, Items items,
                  real* __restrict__ spectra) {
   make_spectra<TILE>(input, images, top, left, items, spectra);
+}
+
+// From [O, I, 3, 3] filters of any float type, to [36, I, O]. Here a thread owns one filter.
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
+filter_spectra(const void* __restrict__ filters, Result steps, Items items, real* __restrict__ spectra) {
+  const Item item(items);
+  if (!item.exists) return;
+  real* target = spectra + item.number;
+  transform_tile<TAPS, POINTS>(
+      [&](int down, int across) {
+        return load_as<real>(filters, steps.storage, offset_in(steps, item.pack, item.image, down, across));
+      },
+      [](const Line<TAPS>& line) { return spectrum_of(line); },
+      [&](int, int, real value) { *target = value, target += items.count; });
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)

@@ -1,4 +1,6 @@
+import contextlib
 import os
+import sys
 
 import hypothesis
 import numpy as np
@@ -50,6 +52,17 @@ def pytest_runtest_setup(item):
         skip("needs the emulator: run under tests/emulator/run")
 
 
+@pytest.fixture(autouse=True)
+def forget_plans(request):
+    """A test that patches a limit must neither find plans made without it, nor leave its own."""
+    calls = sys.modules.get("cuvision._gpu.calls")
+    if calls and "monkeypatch" in request.fixturenames:
+        calls.plans.clear()
+    yield
+    if "monkeypatch" in request.fixturenames and "cuvision._gpu.calls" in sys.modules:
+        sys.modules["cuvision._gpu.calls"].plans.clear()
+
+
 @pytest.fixture(scope="session")
 def cupy():
     try:
@@ -60,6 +73,13 @@ def cupy():
         skip = pytest.fail if os.environ.get("CUVISION_REQUIRE_GPU") else skip_unless_ci
         skip(f"no GPU ({type(error).__name__}): use one, or run under tests/emulator/run")
     return cupy
+
+
+@pytest.fixture
+def races(cupy):
+    """On the emulator, streams are deferred, and this is CuPy's pool."""
+    with control.deferred_streams() if control.IS_ACTIVE else contextlib.nullcontext() as pool:
+        yield pool
 
 
 @pytest.fixture(scope="session")

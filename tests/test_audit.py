@@ -5,8 +5,8 @@ import pytest
 from cuvision._gpu.sources import read_source
 from tests.audit import machine_code
 from tests.audit.tables import PAGE, TABLES, table_in, write_table
+from tests.races import DATA_DEPENDENT
 from tests.test_kernels_compile import installed
-from tests.test_streams import DATA_DEPENDENT
 from tests.variants import VARIANTS
 
 each_card = pytest.mark.parametrize("architecture", machine_code.ARCHITECTURES)

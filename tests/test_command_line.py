@@ -12,6 +12,7 @@ import cuvision
 from cuvision import nn
 from cuvision.__main__ import main
 from cuvision._core import devices
+from cuvision._core.placeholders import array_code
 from cuvision._diagnostics.samples import samples
 from tests.support import run_python
 
@@ -94,7 +95,8 @@ def test_check_reports_a_wrong_backend_and_goes_on(cupy, monkeypatch, capsys, sp
 
     def load_spoilt(package, op):
         run = load(package, op)
-        return (lambda *given: spoil(run(*given))) if (package, op) == ("_gpu", "box_area") else run
+        is_spoilt = (package, op) == ("_gpu", "box_area")
+        return (lambda *given: array_code(spoil)(run(*given))) if is_spoilt else run
 
     monkeypatch.setattr(devices, "_load_backend", load_spoilt)
     assert main(["check", "box_area", "masks_to_boxes"]) == 1

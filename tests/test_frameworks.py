@@ -1,14 +1,12 @@
 """Real frameworks' arrays, in and out. `make parity` adds torch and TensorFlow to the others."""
 
 import gc
-import re
 
 import numpy as np
 import pytest
 
 import cuvision
-from benchmarks.runtimes import one_node_model
-from tests.support import FLOATS, ROOT, VIEWS, noise
+from tests.support import FLOATS, VIEWS, noise
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # the frameworks' own, on import
 
@@ -165,18 +163,3 @@ def test_a_deleted_jax_array_is_refused_and_its_view_lives_on():
     assert (view == 3).all()
     with pytest.raises(ValueError, match=r"^box_area: boxes has been deleted"):
         cuvision.box_area(array)
-
-
-def test_the_recipe_for_onnx_runtime(tmp_path, monkeypatch):
-    # The stand-in for a network reshapes its input, so each row of the head is 640 × 160 pixels.
-    batch, shape = np.empty((1, 3, 640, 640), np.float32), np.int64([1, 12, 640 * 160])
-    (tmp_path / "detector.onnx").write_bytes(one_node_model("Reshape", [batch], [shape], "f4"))
-    monkeypatch.chdir(tmp_path)
-    guide = (ROOT / "docs" / "serving.md").read_text("utf-8")
-    frames = np.full((1, 720, 1280, 3), 100, np.uint8)
-    frames[0, 640:642, 8:10, 0] = 204  # blue, which is the third plane, at (460, 4) of the square
-    names = {"frames": frames}
-    exec(re.search(r"```python\n(.*?)```", guide, re.DOTALL)[1], names)
-    found = names["found"]
-    assert (found.labels[0, 0], found.indices[0, 0]) == (2 * 4 + 460 // 160 - 4, 140 * 640 + 4)
-    assert found.scores[0, 0] == pytest.approx(0.8)

@@ -275,7 +275,7 @@ def test_work_goes_on_the_callers_stream(gpu, name):
         ("avg_pool2d", 1, 0, 0),
         ("avg_pool2d_backward", 1, 0, 0),
         ("batch_norm", 2, 0, 4 * 8 * 4),
-        ("batch_norm-training", 5, 0, (4 * 8 + 3 * 6) * 4),
+        ("batch_norm-training", 5, 0, 4 * 8 * 4),
     ],
 )
 def test_counts(gpu, name, launches, syncs, workspace):
@@ -294,7 +294,7 @@ def test_no_layer_syncs(gpu, name):
     moved = gpu.put(arguments)
     with control.counting() as counts:
         op(*moved)
-    assert (counts.syncs, counts.uploads) == (0, "winograd" in name)
+    assert (counts.syncs, counts.uploads) == (0, name == "conv2d-winograd-weight")
 
 
 @pytest.mark.emulator
@@ -346,14 +346,6 @@ def test_paired_boxes_with_a_batch_axis_take_one_launch(gpu):
     with control.counting() as counts:
         cuvision.box_iou(boxes, boxes[:, :1], paired=True)
     assert counts.launches == 1
-
-
-def test_a_nan_fill_or_a_singular_matrix_is_planned_once(gpu, monkeypatch):
-    monkeypatch.setattr("cuvision._gpu.plans._plans", plans := {})
-    for _ in range(2):
-        gpu.call(cuvision.grid_sample, noise(1, 2, 4, 4), noise(1, 3, 3, 2), fill=float("nan"))
-        cuvision.warp(gpu.xp.ones((1, 2, 4, 4), "f4"), np.zeros((2, 3)), 3)
-    assert len(plans) == 2
 
 
 def test_unpad_reads_the_counts_on_their_own_device(gpu, second_device):
@@ -433,9 +425,7 @@ struct Pair {
   real wide[N], last;
 };
 extern "C" __global__ void __launch_bounds__(32) k(const real* data, real a, int b, Pair pair) {}"""
-    converters, pointers = Declarations(source, {"DATA": "float64"}).parameters("k")
-    pointer, real, integer, record = converters
-    assert pointers == [0]
+    pointer, real, integer, record = Declarations(source, {"DATA": "float64"}).converters("k")
     assert (repr(real(1)), repr(integer(True))) == ("np.float64(1.0)", "np.int32(1)")
     packed = record(namedtuple("Pair", "small wide last")(1, (2, 3), 4))
     assert packed.tobytes()[8:] == np.float64([2, 3, 4]).tobytes()

@@ -490,7 +490,11 @@ def test_gpu_buffers_are_filled_on_their_own_device_and_on_xlas_stream(gpu, monk
         with cuda.Device(cuda.runtime.getDeviceCount() - 1):
             stream, arrays = cuda.Stream(), jax.tree.map(gpu.put, arrays)
             results = [gpu.put(np.full_like(array, 7)) for array in expected]
+            callers = cuda.Stream().use()
         call(self, SimpleNamespace(stream=stream.ptr), results, arrays)
+        with cuda.Device(callers.device_id):
+            assert cuda.get_current_stream() == callers
+            cuda.Stream.null.use()
         if control.IS_ACTIVE:
             assert control.running_totals().last_stream == stream.ptr
         stream.synchronize()

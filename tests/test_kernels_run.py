@@ -36,12 +36,6 @@ from tests.test_warp import TILT
 from tests.variants import VARIANTS, covering_set, label
 
 
-@pytest.fixture(autouse=True)
-def forget_plans(cupy, monkeypatch):
-    """Tests here change the limits that plans are made under."""
-    monkeypatch.setattr("cuvision._gpu.plans._plans", {})
-
-
 def schedules():
     if not control.IS_ACTIVE:
         return [contextlib.nullcontext()]

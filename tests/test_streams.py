@@ -1,17 +1,12 @@
-"""Each op behind a busy stream, and inside a captured graph. Only hardware can lose these races."""
+"""Each op on CuPy's arrays: behind a busy stream, and inside a captured graph."""
 
 import pytest
 
-from cuvision._core.dtypes import FLOAT32
 from cuvision._diagnostics.check import arrays_in
-from cuvision._diagnostics.samples import samples
 from tests.emulator import control
-from tests.support import assert_sums
+from tests.races import CAPTURABLE, DATA_DEPENDENT, SAMPLES, assert_same_arrays, hold_up
 
-SAMPLES = {name: calls[0] for name, calls in samples(FLOAT32, "NCHW").items()}
-DATA_DEPENDENT = {"nms", "batched_nms", "soft_nms", "remove_small_boxes"}
-# Their samples call BLAS, which CuPy does not capture. The convolutions' take "direct".
-UNCAPTURABLE = DATA_DEPENDENT | {"deform_conv2d", "deform_conv2d_backward"}
+pytestmark = pytest.mark.usefixtures("races")
 
 
 def blank_and_filler(cupy, sample):
@@ -29,30 +24,40 @@ def blank_and_filler(cupy, sample):
     return sample.converted(blank), fill
 
 
-def assert_same(result, sample, cupy):
-    expected = arrays_in(sample.converted(cupy.asarray).run())
-    for ours, theirs in zip(arrays_in(result), expected, strict=True):
-        if ours.dtype.kind == "f":
-            assert_sums(ours, theirs, ours.dtype)
-        else:
-            assert ours.tolist() == theirs.tolist()
+def assert_same(results, sample, cupy):
+    assert_same_arrays(results, arrays_in(sample.converted(cupy.asarray).run()))
+
+
+def behind_a_busy_stream(cupy, name):
+    call, fill = blank_and_filler(cupy, SAMPLES[name])
+    cupy.cuda.Device().synchronize()
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        call.run()  # compiling, or growing this stream's pool, would give it time to drain
+        hold_up(cupy, stream.ptr)
+        fill()
+        result = call.run()
+        assert name in DATA_DEPENDENT or not stream.done
+        results = list(arrays_in(result))
+    assert_same(results, SAMPLES[name], cupy)
 
 
 @pytest.mark.parametrize("name", SAMPLES)
 def test_an_op_waits_for_its_own_stream(cupy, name):
-    call, fill = blank_and_filler(cupy, SAMPLES[name])
-    ballast = cupy.empty(1 if control.IS_ACTIVE else 1 << 28, "u1")
-    cupy.cuda.Device().synchronize()
-    with cupy.cuda.Stream(non_blocking=True) as stream:
-        call.run()  # compiling, or growing this stream's pool, would give it time to drain
-        for _ in range(500):
-            ballast.data.memset_async(0, ballast.nbytes)
-        fill()
-        result = call.run()
-        # The emulator's streams are never busy.
-        assert control.IS_ACTIVE or name in DATA_DEPENDENT or not stream.done
-        stream.synchronize()
-    assert_same(result, SAMPLES[name], cupy)
+    behind_a_busy_stream(cupy, name)
+
+
+@pytest.mark.emulator
+def test_a_launch_on_the_default_stream_would_be_noticed(cupy, monkeypatch):
+    from cuvision._gpu.plans import Plan
+
+    def run_astray(plan, *arguments):
+        with cupy.cuda.Stream.null:
+            return run(plan, *arguments)
+
+    run = Plan.run
+    monkeypatch.setattr(Plan, "run", run_astray)
+    with pytest.raises(AssertionError, match="Not equal to tolerance"):
+        behind_a_busy_stream(cupy, "grid_sample")
 
 
 @pytest.fixture
@@ -76,7 +81,7 @@ def capture(cupy):
     return captured
 
 
-@pytest.mark.parametrize("name", [name for name in SAMPLES if name not in UNCAPTURABLE])
+@pytest.mark.parametrize("name", CAPTURABLE)
 def test_a_graph_replays_on_new_values(cupy, capture, name):
     call, fill = blank_and_filler(cupy, SAMPLES[name])
     graph, result = capture(call.run)
@@ -84,7 +89,7 @@ def test_a_graph_replays_on_new_values(cupy, capture, name):
     fill()
     graph.launch()
     cupy.cuda.Device().synchronize()
-    assert_same(result, SAMPLES[name], cupy)
+    assert_same(arrays_in(result), SAMPLES[name], cupy)
 
 
 def test_an_op_that_syncs_cannot_be_captured(cupy, capture):

@@ -1,13 +1,13 @@
 """Array intake: whatever the caller passed, as arrays of real numbers on one device."""
 
-import math
-import sys
 from typing import Any
 
 import numpy as np
 
-from cuvision._core.dtypes import Array, is_bfloat16
+from cuvision._core.devices import uploaded
+from cuvision._core.dtypes import UINT8, Array, is_bfloat16
 from cuvision._core.interchange import view_array
+from cuvision._core.placeholders import Placeholder, Variable
 
 AXIS_LIMIT = 2**31
 
@@ -17,15 +17,16 @@ def take_arrays(op: str, **arguments: Any) -> list[Array]:
 
 
 def take_named_arrays(op: str, arguments: dict[str, Any], kinds: str = "fiu") -> list[Array]:
-    """The arguments as NumPy or CuPy arrays on one device, in the order given.
+    """The arguments as NumPy arrays, or as placeholders on one GPU, in the order given.
 
     They are views, unless they came as lists, which follow the other arguments' device, or in
     a byte order or an alignment that kernels cannot read. `kinds` are the dtype kinds allowed.
     """
-    arrays, gpu_array = [], getattr(sys.modules.get("cupy"), "ndarray", None)
-    places: set[int | None] = set()  # a GPU's number, None for the host, or -1 if yet to be settled
+    arrays: list[Array] = []
+    places: set[int | None] = set()  # a GPU's number, or None for the host
     for name, value in arguments.items():
-        if type(value) is np.ndarray or type(value) is gpu_array:
+        array: Array
+        if type(value) is np.ndarray or type(value) is Placeholder:
             array = value
         elif isinstance(value, list | tuple):
             array = _from_list(op, name, value)
@@ -43,16 +44,18 @@ def take_named_arrays(op: str, arguments: dict[str, Any], kinds: str = "fiu") ->
             if not (dtype.isnative and array.flags.aligned):
                 array = array.astype(dtype.newbyteorder("="))
         else:
-            memory = array.data
-            places.add(memory.device_id if size else -1)
-            if math.gcd(memory.ptr, *array.strides) % dtype.itemsize:
+            places.add(array.device.id)
+            # A real CuPy array comes only beside host data, and is about to be refused.
+            if type(array) is Placeholder and not array.has_aligned_elements:
                 array = _aligned_on_gpu(array)
         arrays.append(array)
-    return arrays if len(places) == 1 and -1 not in places else _on_one_gpu(op, arguments, arrays)
+    return arrays if len(places) == 1 else _on_one_gpu(op, arguments, arrays)
 
 
 def take_parameter(op: str, name: str, value: Any, data_name: str, data: Array) -> Array:
     """A small argument, which may be on the host wherever the data is."""
+    if type(value) is Variable:
+        return value
     (array,) = take_named_arrays(op, {name: value})
     if type(array) is np.ndarray:
         return array
@@ -69,35 +72,28 @@ def _from_list(op: str, name: str, values: Any) -> Array:
         ) from error
 
 
-def _aligned_on_gpu(array: Array) -> Array:
+def _aligned_on_gpu(array: Placeholder) -> Placeholder:
     """A copy made byte by byte: a misaligned load faults even in CuPy's own copy."""
-    cupy = sys.modules["cupy"]
-    with array.device:
-        shape, strides = (*array.shape, array.itemsize), (*array.strides, 1)
-        memory = cupy.ndarray(shape, np.uint8, array.data, strides).copy().data
-        return cupy.ndarray(array.shape, array.dtype, memory)
+    as_bytes = array.strided((*array.shape, array.itemsize), (*array.strides, 1), UINT8).copy()
+    return as_bytes.strided(array.shape, as_bytes.strides[:-1], array.dtype)
 
 
 def _on_one_gpu(op: str, arguments: dict[str, Any], arrays: list[Array]) -> list[Array]:
-    given = [
-        (name, None if type(array) is np.ndarray else array.data.device_id, array.size)
+    """With the lists uploaded, if they are all that is elsewhere."""
+    given = {
+        name: array
         for (name, value), array in zip(arguments.items(), arrays, strict=True)
         if not isinstance(value, list | tuple)
-    ]
-    # An empty GPU array is a null pointer, which is on no GPU in particular.
-    devices = {device for _, device, size in given if size or device is None}
-    if len(devices) > 1 or None in devices:
-        places = ", ".join(
-            f"{name} on {'the CPU' if device is None else f'GPU {device}'}"
-            for name, device, _ in given
-        )
+    }
+    if len(set(map(place_of, given.values()))) > 1:
+        places = ", ".join(f"{name} on {place_of(array)}" for name, array in given.items())
         raise ValueError(
             f"{op}: all arrays must be on one device, got {places}; "
             "move them with cupy.asarray or cupy.asnumpy"
         )
-    cupy = sys.modules["cupy"]
-    with cupy.cuda.Device(devices.pop() if devices else given[0][1]):
-        return [
-            cupy.asarray(array) if array.size else cupy.empty(array.shape, array.dtype)
-            for array in arrays
-        ]
+    beside = next(iter(given.values()))
+    return [uploaded(array, beside) if type(array) is np.ndarray else array for array in arrays]
+
+
+def place_of(array: Array) -> str:
+    return "the CPU" if type(array) is np.ndarray else f"GPU {array.device.id}"

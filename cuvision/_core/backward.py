@@ -5,7 +5,6 @@ from typing import Any
 
 from cuvision._core.devices import converted, new_result
 from cuvision._core.dtypes import Array, DType, compute_dtype, is_float
-from cuvision._core.frameworks import to_framework
 
 
 def check_wrt(op: str, wrt: Any, names: tuple[str, ...]) -> list[bool]:
@@ -31,11 +30,6 @@ def new_gradients(
         name: new_result(arrays["input"], array.shape, gradient_dtype(array.dtype, real))
         for name, array in chosen.items()
     }
-
-
-def hand_back(gradients: dict[str, Array], names: tuple[str, ...], like: Any) -> list[Any]:
-    """A record's fields."""
-    return [to_framework(gradients[name], like) if name in gradients else None for name in names]
 
 
 def check_grad_output(op: str, grads: Array, shape: tuple[int, ...], data: DType) -> Array:

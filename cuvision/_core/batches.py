@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator
 
-from cuvision._core.devices import broadcast_to, device_of
+from cuvision._core.devices import broadcast_to
 from cuvision._core.dtypes import Array
 
 
@@ -38,8 +38,7 @@ def in_rows(array: Array, axis: int) -> Array:
     if array.ndim == 4:
         return array
     shape = array.shape
-    with device_of(array):
-        return array.reshape(*shape[:axis], shape[axis] * shape[axis + 1], *shape[axis + 2 :])
+    return array.reshape(*shape[:axis], shape[axis] * shape[axis + 1], *shape[axis + 2 :])
 
 
 def _merges(array: Array, chosen: slice) -> bool:

@@ -79,14 +79,19 @@ def _half_dtype(dtype: Any) -> DType:
     raise ValueError(f"autocast: dtype must be 'float16' or 'bfloat16', got {dtype!r}{hint}")
 
 
+def autocast_dtype() -> DType | None:
+    """The half type of the innermost block, or None outside one."""
+    return _blocks.get()[-1]
+
+
 def geometry_dtype(boxes: DType) -> DType:
     """The type in which a geometry op returns boxes or scores of the given type."""
-    return FLOAT32 if _blocks.get()[-1] is not None and is_half(boxes) else boxes
+    return FLOAT32 if autocast_dtype() is not None and is_half(boxes) else boxes
 
 
 def matrix_dtype(op: str, **operands: DType) -> DType:
     """The one type that a matrix op casts its floating-point operands to, and returns."""
-    half = _blocks.get()[-1]
+    half = autocast_dtype()
     dtypes = {dtype if half is None or dtype == FLOAT64 else half for dtype in operands.values()}
     if len(dtypes) > 1:
         given = ", ".join(f"{name} {dtype}" for name, dtype in operands.items())

@@ -4,13 +4,15 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from cuvision._core.arrays import take_named_arrays
 from cuvision._core.blocks import Block
 from cuvision._core.casting import matrix_dtype
-from cuvision._core.devices import converted, device_of, module_of
+from cuvision._core.devices import contiguous, converted, empty_like
 from cuvision._core.dtypes import Array, DType, compute_dtype
 from cuvision._core.images import Form, check_data, check_form
-from cuvision._core.staging import copy_images
+from cuvision._core.staging import copy_images, dense
 from cuvision._core.windows import Padding, Pair, Window, check_pair, integers_in, slide, span_of
 
 _OPERANDS = ("input", "weight", "bias")
@@ -167,8 +169,7 @@ def rounded_to(convolution: Convolution, dtype: DType) -> Convolution:
 def _rounded(array: Array, dtype: DType) -> Array:
     if array.dtype == dtype:
         return array
-    with device_of(array):
-        copy = module_of(array).empty_like(array, dtype)
+    copy = empty_like(array, dtype)
     copy_images(array, copy)  # NumPy takes twenty times as long to make float16
     return copy
 
@@ -177,10 +178,10 @@ def take_bias(bias: Array | None, dtype: DType) -> Array | None:
     """Rounded to `dtype`, and then in the form that kernels add it in."""
     if bias is None:
         return None
-    with device_of(bias):
-        return module_of(bias).ascontiguousarray(
-            converted(converted(bias, dtype), compute_dtype(dtype))
-        )
+    bias, real = converted(bias, dtype), compute_dtype(dtype)
+    if type(bias) is np.ndarray or not bias.size:
+        return contiguous(converted(bias, real))
+    return dense(bias[None, :, None, None], real).reshape(-1)  # half the host time of CuPy's cast
 
 
 def fill_with_bias(out: Array, bias: Array | None) -> None:

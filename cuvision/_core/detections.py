@@ -1,9 +1,11 @@
 """The result of multi-class NMS."""
 
+import contextlib
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from cuvision._core.devices import device_of
+import numpy as np
+
 from cuvision._core.dtypes import Array
 from cuvision._core.interchange import view_array
 
@@ -56,7 +58,8 @@ class Detections:
             raise ValueError(f"Detections.unpad: labels must be [B, D], but this {problem}")
         padded = (self.boxes, self.scores, self.labels, self.indices)
         counts = view_array("Detections.unpad", "counts", self.counts)
-        with device_of(counts):  # CuPy copies on the current device's stream
+        # CuPy copies on the current device's stream.
+        with contextlib.nullcontext() if type(counts) is np.ndarray else counts.device:
             lengths = counts.tolist()
         records = []
         for image, count in enumerate(lengths):

@@ -45,12 +45,16 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
-class _Relabelled:
-    """A DLPack producer that exports another's memory with one type code swapped for another."""
+class Watched:
+    """A DLPack producer that exports another's memory, and notes what consumers pass over.
 
-    def __init__(self, producer: Any, old_code: int, new_code: int) -> None:
+    It can also swap one type code for another.
+    """
+
+    def __init__(self, producer: Any, old_code: int | None = None, new_code: int = 0) -> None:
         self._producer, self._old_code, self._new_code = producer, old_code, new_code
-        self.swapped = self.is_null = self.is_writable = False
+        self.swapped = self.is_null = False
+        self.is_read_only: bool | None = None  # an unversioned export does not say
 
     def __dlpack_device__(self) -> Any:
         return self._producer.__dlpack_device__()
@@ -61,7 +65,7 @@ class _Relabelled:
         address = _capsule_pointer(capsule, name)
         if name == b"dltensor_versioned":
             head = _VersionedHead.from_address(address)
-            tensor, self.is_writable = head.tensor, not head.flags & _READ_ONLY
+            tensor, self.is_read_only = head.tensor, bool(head.flags & _READ_ONLY)
         else:
             tensor = _TensorHead.from_address(address)
         self.is_null = not tensor.data
@@ -73,13 +77,13 @@ class _Relabelled:
 
 def import_host(op: str, producer: Any) -> Array:
     """A NumPy view of a producer's host memory."""
-    relabelled = _Relabelled(producer, _BFLOAT, _UNSIGNED)
-    array = np.from_dlpack(relabelled)
-    if relabelled.is_null and array.size:  # NumPy would make up memory for it
+    watched = Watched(producer, _BFLOAT, _UNSIGNED)
+    array = np.from_dlpack(watched)
+    if watched.is_null and array.size:  # NumPy would make up memory for it
         raise BufferError("it has a shape but no memory")
-    if relabelled.is_writable and not array.flags.writeable:  # as before NumPy 2.2.5
+    if watched.is_read_only is False and not array.flags.writeable:  # as before NumPy 2.2.5
         array = held_by(producer, array)
-    return array.view(bfloat16(op)) if relabelled.swapped else array
+    return array.view(bfloat16(op)) if watched.swapped else array
 
 
 def held_by(owner: Any, view: Array) -> Array:
@@ -92,5 +96,5 @@ def held_by(owner: Any, view: Array) -> Array:
 def exportable(array: Array) -> Any:
     """A DLPack producer for a NumPy or CuPy array of any of our types."""
     if isinstance(array, np.ndarray) and is_bfloat16(array.dtype):
-        return _Relabelled(array.view(np.uint16), _UNSIGNED, _BFLOAT)
+        return Watched(array.view(np.uint16), _UNSIGNED, _BFLOAT)
     return array

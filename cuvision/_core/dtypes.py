@@ -12,6 +12,8 @@ FLOAT16 = np.dtype(np.float16)
 FLOAT32 = np.dtype(np.float32)
 FLOAT64 = np.dtype(np.float64)
 UINT8 = np.dtype(np.uint8)
+INT32 = np.dtype(np.int32)
+UINT32 = np.dtype(np.uint32)
 INDEX = np.dtype(np.int64)
 
 

@@ -2,7 +2,7 @@
 
 import sys
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,11 +16,20 @@ _GPU_DEVICES = (2, 10, 13)
 _OTHER_DEVICES = {4: "OpenCL", 7: "Vulkan", 8: "Metal", 14: "oneAPI", 15: "WebGPU", 16: "Hexagon"}
 
 
+class Shared(NamedTuple):
+    """A view of another library's array, and what a CuPy array cannot say about its memory."""
+
+    view: Array
+    is_writable: bool = True
+    stream: int | None = None  # its owner's, if that is known; nothing has waited for it yet
+
+
 def from_dlpack(array: Any) -> Array:
     """View any framework's array as a NumPy array, or as a CuPy array if it is on a GPU.
 
     Nothing is copied, and the view keeps the memory alive. On a GPU, CuPy's current stream
-    waits for the producer's.
+    waits for the producer's, once. The ops then take the view for CuPy's own and order nothing
+    more, which spares a sync where both libraries have been given one stream.
 
     Parameters
     ----------
@@ -43,18 +52,25 @@ def is_array(value: Any) -> bool:
 
 def view_array(op: str, name: str, value: Any) -> Array:
     """`from_dlpack`, with errors that name an op and its argument."""
+    view, _, stream = share_array(op, name, value)
+    if stream is not None:
+        from cuvision._gpu.streams import order  # which loads CuPy
+
+        with view.device:
+            order(stream, sys.modules["cupy"].cuda.get_current_stream().ptr)
+    return view
+
+
+def share_array(op: str, name: str, value: Any) -> Shared:
     if is_instance(value, "cupy", "ndarray"):
-        return value
+        return Shared(value)
     if is_instance(value, "numpy.ma", "MaskedArray"):
         raise TypeError(f"{op}: {name} has a mask, which would be ignored; pass {name}.filled(...)")
     if isinstance(value, np.ndarray):
-        return np.asarray(value)
-    if getattr(value, "requires_grad", False):
-        raise ValueError(
-            f"{op}: {name} requires a gradient, which cuvision cannot record; pass {name}.detach()"
-        )
+        return Shared(np.asarray(value))
+    _check_detached(op, name, value)
     if is_instance(value, "torch", "Tensor"):
-        value = _ready_torch(op, name, value)
+        value = ready_torch(op, name, value)
     elif is_instance(value, "jax.core", "Tracer"):
         raise TypeError(
             f"{op}: {name} is being traced by JAX; call this outside jit, vmap and grad, "
@@ -77,7 +93,15 @@ def view_array(op: str, name: str, value: Any) -> Array:
     )
 
 
-def _ready_torch(op: str, name: str, tensor: Any) -> Any:
+def _check_detached(op: str, name: str, value: Any) -> None:
+    if getattr(value, "requires_grad", False):
+        raise ValueError(
+            f"{op}: {name} requires a gradient, which cuvision cannot record; pass {name}.detach()"
+        )
+
+
+def ready_torch(op: str, name: str, tensor: Any) -> Any:
+    _check_detached(op, name, tensor)
     if not (tensor.is_cpu or tensor.is_cuda):  # DLPack has no number for some
         raise _device_error(op, name, f"torch's {tensor.device}")
     return tensor.resolve_neg()  # torch exports a lazily negated view without its sign
@@ -103,54 +127,54 @@ def _device_error(op: str, name: str, device: str) -> ValueError:
     )
 
 
-def _view_dlpack(op: str, name: str, producer: Any) -> Array:
+def dense_array_error(op: str, name: str, reason: str) -> TypeError:
+    return TypeError(f"{op}: {name} must be a dense array of integers or floats, but {reason}")
+
+
+def _view_dlpack(op: str, name: str, producer: Any) -> Shared:
     try:
         device_type, device_id = producer.__dlpack_device__()
         if device_type in HOST_DEVICES:
-            return dlpack.import_host(op, producer)
+            return Shared(dlpack.import_host(op, producer))
         if device_type in _GPU_DEVICES:
-            cupy = import_cupy(op, name)
+            cupy, watched = import_cupy(op, name), dlpack.Watched(producer)
             with cupy.cuda.Device(device_id):
-                return cupy.from_dlpack(producer)
+                return Shared(cupy.from_dlpack(watched), not watched.is_read_only)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        raise TypeError(
-            f"{op}: {name} must be a dense array of integers or floats, but DLPack says: {error}"
-        ) from error
+        raise dense_array_error(op, name, f"DLPack says: {error}") from error
     kind = _OTHER_DEVICES.get(device_type, "another kind")
     raise _device_error(op, name, f"{kind} (DLPack device type {int(device_type)})")
 
 
-def _view_ort_value(op: str, name: str, value: Any) -> Array:
+def _view_ort_value(op: str, name: str, value: Any) -> Shared:
     # In ONNX Runtime 1.23, only the object that it wraps has the protocol.
-    view = _view_dlpack(op, name, value if hasattr(value, "__dlpack__") else value._ortvalue)
-    if type(view) is not np.ndarray:
-        return view
+    shared = _view_dlpack(op, name, value if hasattr(value, "__dlpack__") else value._ortvalue)
+    if type(shared.view) is not np.ndarray:
+        return shared
     # The export neither keeps alive an array that the value wraps, nor says if it is writable.
-    source, view = getattr(value, "_numpy_obj", None), dlpack.held_by(value, view)
+    source, view = getattr(value, "_numpy_obj", None), dlpack.held_by(value, shared.view)
     view.flags.writeable = source is None or source.flags.writeable
-    return view
+    return Shared(view)
 
 
-def _view_cuda_interface(op: str, name: str, producer: Any) -> Array:
+def _view_cuda_interface(op: str, name: str, producer: Any) -> Shared:
     # cupy.asarray would copy from a device that is not current, and block the host.
     cupy = import_cupy(op, name)
     interface = producer.__cuda_array_interface__
-    shape, dtype, pointer = interface["shape"], np.dtype(interface["typestr"]), interface["data"][0]
+    shape, dtype = interface["shape"], np.dtype(interface["typestr"])
+    pointer, is_read_only = interface["data"]
     if interface.get("mask") is not None or not dtype.isnative:
         raise TypeError(f"{op}: {name} must be in native byte order and have no mask")
     if 0 in shape:
-        return cupy.empty(shape, dtype)
+        return Shared(cupy.empty(shape, dtype), not is_read_only)
     device = cupy.cuda.runtime.pointerGetAttributes(pointer).device
-    with cupy.cuda.Device(device):
-        stream = interface.get("stream")
-        if stream is not None:
-            written = cupy.cuda.Event(disable_timing=True)
-            # The protocol numbers the default stream 1, which is a handle on CUDA alone.
-            cupy.cuda.runtime.eventRecord(written.ptr, 0 if stream == 1 else stream)
-            cupy.cuda.get_current_stream().wait_event(written)
-        memory = cupy.cuda.UnownedMemory(pointer, 0, producer, device)
-        start = cupy.cuda.MemoryPointer(memory, 0)
-        return cupy.ndarray(shape, dtype, start, interface.get("strides"))
+    start = cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(pointer, 0, producer, device), 0)
+    view, stream = (
+        cupy.ndarray(shape, dtype, start, interface.get("strides")),
+        interface.get("stream"),
+    )
+    # The protocol numbers the default stream 1, which is a handle on CUDA alone.
+    return Shared(view, not is_read_only, 0 if stream == 1 else stream)
 
 
 def import_cupy(op: str, name: str) -> ModuleType:

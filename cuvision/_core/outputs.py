@@ -1,16 +1,20 @@
 """Arguments that are written to, such as `out`."""
 
+import functools
 import math
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cuvision._core.allocation import address_of
+from cuvision._core.arrays import place_of
 from cuvision._core.dtypes import Array, DType
 from cuvision._core.frameworks import is_immutable
 from cuvision._core.images import check_result_dtype
 from cuvision._core.interchange import view_array
+from cuvision._core.placeholders import Placeholder
+from cuvision._core.strides import Axes, byte_range
 
 _MOST_WORK = 100_000  # steps in NumPy's search for a shared element, which may be exponential
 
@@ -22,7 +26,7 @@ def take_output(
 
     With no `dtype`, it may have any that a `dtype` argument could name.
     """
-    view = view_array(op, "out", out)
+    view = view_in_place(op, "out", out)
     if view.shape != shape:
         raise ValueError(f"{op}: out must have the result's shape, {shape}, got {view.shape}")
     if dtype is None:
@@ -33,46 +37,91 @@ def take_output(
     return view
 
 
+def view_in_place(op: str, name: str, value: Any) -> Array:
+    """Never a copy, as `take_arrays` may give."""
+    return value if type(value) is Placeholder else view_array(op, name, value)
+
+
+def write_error(given: Any, is_writable: bool) -> str | None:
+    """Why kernels cannot write to an array, whose export `is_writable` or not."""
+    if hasattr(given, "is_neg") and given.is_neg():  # which is viewed through a copy
+        return "must not be a lazily negated view; pass a fresh tensor"
+    if is_immutable(given) or not is_writable:
+        return f"must be writable, got a read-only {type(given).__name__}"
+    return None
+
+
 def check_writable(op: str, name: str, given: Any, view: Array, inputs: dict[str, Array]) -> None:
     """That kernels can write to `given` through its `view`, and leave `inputs` as they are."""
-    if hasattr(given, "is_neg") and given.is_neg():  # which torch exports as a copy
-        raise ValueError(f"{op}: {name} must not be a lazily negated view; pass a fresh tensor")
-    if is_immutable(given) or (type(view) is np.ndarray and not view.flags.writeable):
-        raise ValueError(f"{op}: {name} must be writable, got a read-only {type(given).__name__}")
+    is_planned = type(view) is Placeholder
+    if is_planned:
+        error = view.buffer.write_error
+    else:
+        error = write_error(given, type(view) is not np.ndarray or view.flags.writeable)
+    if error:
+        raise ValueError(f"{op}: {name} {error}")
     for other, array in inputs.items():
-        if type(view) is not type(array) or (view.size and _device(view) != _device(array)):
+        if place_of(view) != place_of(array):
             raise ValueError(
-                f"{op}: {name} must be on the device of {other}, {_device(array)}, "
-                f"got {_device(view)}"
+                f"{op}: {name} must be on the device of {other}, {place_of(array)}, "
+                f"got {place_of(view)}"
             )
     if view.size == 0:
         return
-    footprint = _footprint(view)
-    if math.gcd(address_of(view), *footprint.strides) % view.itemsize:
+    if is_planned:
+        is_aligned = view.has_aligned_elements
+    else:
+        is_aligned = math.gcd(address_of(view), *view.strides) % view.itemsize == 0
+    if not is_aligned:
         raise ValueError(f"{op}: {name} must be aligned to its elements; pass a fresh array")
     if any(length > 1 and not step for length, step in zip(view.shape, view.strides, strict=True)):
         raise ValueError(f"{op}: {name} must not be a broadcast view; pass a copy")
     for other, array in inputs.items():
-        if _may_overlap(footprint, _footprint(array)):
-            raise ValueError(f"{op}: {name} must not overlap {other}; pass a copy of one")
+        message = f"{op}: {name} must not overlap {other}; pass a copy of one"
+        if not is_planned:
+            if _may_overlap(view, array):
+                raise ValueError(message)
+        elif array.size:  # each call has its own addresses
+            check = functools.partial(
+                _check_apart, _Footprint.of(view), _Footprint.of(array), message
+            )
+            view.plan.on_addresses(check, view, array)
 
 
-def _device(array: Array) -> str:
-    return "the CPU" if type(array) is np.ndarray else f"GPU {array.data.device_id}"
+class _Footprint(NamedTuple):
+    """The bytes that a GPU array takes, from its address."""
+
+    start: int
+    stop: int
+    shape: Axes
+    strides: Axes
+    itemsize: int
+
+    @classmethod
+    def of(cls, array: Placeholder) -> "_Footprint":
+        layout = array.shape, array.strides, array.itemsize
+        return cls._make((*byte_range(*layout), *layout))
+
+    def at(self, address: int) -> Array:
+        """A NumPy array at the same addresses, which must never be read."""
+        interface = {
+            "data": (address, True),
+            "shape": self.shape,
+            "strides": self.strides,
+            "typestr": f"|V{self.itemsize}",
+            "version": 3,
+        }
+        return np.asarray(SimpleNamespace(__array_interface__=interface))
 
 
-def _footprint(array: Array) -> Array:
-    """A NumPy array at the same addresses. That of a GPU array must never be read."""
-    if type(array) is np.ndarray:
-        return array
-    interface = {
-        "data": (array.data.ptr, True),
-        "shape": array.shape,
-        "strides": array.strides,
-        "typestr": f"|V{array.itemsize}",
-        "version": 3,
-    }
-    return np.asarray(SimpleNamespace(__array_interface__=interface))
+def _check_apart(
+    first: _Footprint, second: _Footprint, message: str, first_address: int, second_address: int
+) -> None:
+    ranges_meet = (
+        first.start - second.stop < second_address - first_address < first.stop - second.start
+    )
+    if ranges_meet and _may_overlap(first.at(first_address), second.at(second_address)):
+        raise ValueError(message)
 
 
 def _may_overlap(first: Array, second: Array) -> bool:

@@ -6,6 +6,7 @@ from cuvision._core.arrays import take_named_arrays
 from cuvision._core.boxes import FORMATS, METRICS, as_floats, check_boxes
 from cuvision._core.checks import check_choice, check_fraction
 from cuvision._core.dtypes import Array
+from cuvision._core.placeholders import derived
 
 
 class Suppression(NamedTuple):
@@ -20,11 +21,10 @@ class Suppression(NamedTuple):
 class Decay(NamedTuple):
     """How soft NMS lowers a score, and when it drops a box."""
 
-    format: int
     is_linear: bool
     sigma: float
-    iou_threshold: float  # at or below which nothing decays
     score_threshold: float
+    iou_threshold: float  # at or below which nothing decays
 
 
 class Selection(NamedTuple):
@@ -59,7 +59,7 @@ def take_scored_boxes(op: str, fmt: str, **arguments: Any) -> list[Array]:
 
 def check_suppression(op: str, threshold: Any, fmt: str, metric: Any, limit: int) -> Suppression:
     return Suppression(
-        check_fraction(op, "iou_threshold", threshold),
+        derived(check_fraction, op, "iou_threshold", threshold),
         FORMATS[fmt],
         check_choice(op, "metric", metric, METRICS),
         limit,

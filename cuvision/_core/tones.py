@@ -10,13 +10,17 @@ from cuvision._core.checks import check_number, rounded
 from cuvision._core.devices import converted
 from cuvision._core.dtypes import Array, DType, compute_dtype
 from cuvision._core.interchange import is_array
+from cuvision._core.placeholders import Placeholder, Variable, derived
 from cuvision._core.sampling import ZEROS, Sampling
 
 FILL, SCALE, OFFSET = range(3)
 
 
 class Tones(NamedTuple):
-    """Each is a float, or a [1] or [C] array of the compute type: on the host, or with the data."""
+    """Each is a float, or a [1] or [C] array of the compute type: on the host, or with the data.
+
+    Beside GPU data, those on the host may be `Variable`s.
+    """
 
     fill: float | Array = 0.0
     scale: float | Array = 1.0
@@ -42,8 +46,12 @@ def take_tones(
 
 def _take_tone(op: str, name: str, value: Any, images: Array) -> float | Array:
     real, channels = compute_dtype(images.dtype), images.shape[1]
-    if not is_array(value) and not isinstance(value, list | tuple):
-        return rounded(check_number(op, name, value), real)
+    if type(value) is Variable:
+        is_number = type(value.example) is float
+    else:
+        is_number = not (is_array(value) or isinstance(value, list | tuple | Placeholder))
+    if is_number:
+        return derived(_take_number, op, name, value, real)
     values = take_parameter(op, name, value, "input", images)
     if values.shape not in ((), (1,), (channels,)):
         remedy = f"; pass {name}.ravel()" if values.size == channels else ""
@@ -52,6 +60,10 @@ def _take_tone(op: str, name: str, value: Any, images: Array) -> float | Array:
             f"got shape {values.shape}{remedy}"
         )
     return converted(values.reshape(-1), real)
+
+
+def _take_number(op: str, name: str, value: Any, real: DType) -> float:
+    return rounded(check_number(op, name, value), real)
 
 
 def host_table(tones: Tones, channels: int, real: DType) -> Array:

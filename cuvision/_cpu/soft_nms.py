@@ -20,10 +20,10 @@ from cuvision._cpu.tree import FAN, FAN_BITS, LEAVES_PER_CALL, find_leaves, plan
 
 
 def soft_nms(
-    boxes: Array, scores: Array, labels: Array | None, decay: Decay
+    boxes: Array, scores: Array, labels: Array | None, box_format: int, decay: Decay
 ) -> tuple[Array, Array]:
     places = np.empty(len(boxes), np.int32)
-    nodes, areas, alive = plant(boxes, decay.format, np.arange(len(boxes)), places)
+    nodes, areas, alive = plant(boxes, box_format, np.arange(len(boxes)), places)
     keys = NO_LABELS if labels is None else label_keys(labels)
     # Entry n is the best of node n, so a node's lanes are the FAN entries from ``n * FAN + 1`` on.
     entries = len(nodes) * FAN + 1
@@ -36,7 +36,7 @@ def soft_nms(
     while not is_done:
         count, is_done = _pick(
             nodes, areas, places, classes, decay, best, owners, alive, queue, picked, final, count,
-            FIELDS[decay.format],
+            FIELDS[box_format],
         )  # fmt: skip
     return picked[:count].copy(), final[:count].copy()
 

@@ -46,5 +46,4 @@ def walk_lattice(
 
 
 def affine_grid(theta: Array, size: tuple[int, ...], align_corners: bool, grid: Array) -> None:
-    with grid.device:
-        walk_lattice("affine_grid", theta, size, align_corners, grid)
+    walk_lattice("affine_grid", theta, size, align_corners, grid)

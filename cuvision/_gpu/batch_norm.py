@@ -2,10 +2,10 @@
 
 from typing import Any, NamedTuple
 
-import cupy
-
+from cuvision._core.devices import new_array
 from cuvision._core.dtypes import Array, compute_dtype
 from cuvision._core.normalization import Normalization
+from cuvision._core.placeholders import derived
 from cuvision._gpu.channel_sums import partial_moments
 from cuvision._gpu.images import describe_images, describe_result, plan_access
 from cuvision._gpu.items import items_like, shape_for
@@ -34,7 +34,7 @@ def batch_norm(images: Array, normalization: Normalization, out: Array) -> None:
     """In training, the running statistics are updated."""
     centres, table = centres_of(images, normalization), new_table(images)
     partial = partial_moments(images, None, centres) if normalization.training else None
-    settings = Settings(*normalization[4:])
+    settings = derived(Settings, *normalization[4:])
     on_channels("prepare_forward", images, partial, centres, *normalization[:4], settings, table)
     apply([images], table, out)
 
@@ -42,13 +42,13 @@ def batch_norm(images: Array, normalization: Normalization, out: Array) -> None:
 def centres_of(images: Array, normalization: Normalization) -> Array:
     if not normalization.training:
         return normalization.running_mean
-    centres = cupy.empty(images.shape[1], compute_dtype(images.dtype))
+    centres = new_array(images, images.shape[1:2], compute_dtype(images.dtype))
     on_channels("find_centres", images, partial_moments(images, None, None), centres)
     return centres
 
 
 def new_table(images: Array) -> Array:
-    return cupy.empty((4, _pitch(images)), compute_dtype(images.dtype))
+    return new_array(images, (4, _pitch(images)), compute_dtype(images.dtype))
 
 
 def _pitch(images: Array) -> int:

@@ -33,19 +33,18 @@ class Table(NamedTuple):
 def box_iou(first: Array, second: Array, out: Array, comparison: Comparison) -> None:
     """From [B, N, K] and [B, M, K], fill `out`: [B, N, M], or [B, N] for paired boxes."""
     options = {**shape_options(first), "PENALISED": int(comparison.metric > IOS)}
-    with out.device:
-        if out.ndim == 2:
-            for start in range(0, out.size, MOST_BLOCKS_X * _THREADS):
-                load_kernel("box_iou", "paired", **options)(
-                    capped_grid(blocks_for(out.size - start, _THREADS)), (_THREADS,),
-                    first, box_layout(first, comparison.format),
-                    second, box_layout(second, comparison.format),
-                    comparison.metric, start, out.size, out.shape[1], *steps_of(out), out,
-                )  # fmt: skip
-        elif is_transposed(out):  # every metric is symmetric
-            _pairwise(second, first, out.swapaxes(1, 2), comparison, options)
-        else:
-            _pairwise(first, second, out, comparison, options)
+    if out.ndim == 2:
+        for start in range(0, out.size, MOST_BLOCKS_X * _THREADS):
+            load_kernel("box_iou", "paired", **options)(
+                capped_grid(blocks_for(out.size - start, _THREADS)), (_THREADS,),
+                first, box_layout(first, comparison.format),
+                second, box_layout(second, comparison.format),
+                comparison.metric, start, out.size, out.shape[1], *steps_of(out), out,
+            )  # fmt: skip
+    elif is_transposed(out):  # every metric is symmetric
+        _pairwise(second, first, out.swapaxes(1, 2), comparison, options)
+    else:
+        _pairwise(first, second, out, comparison, options)
 
 
 def _pairwise(

@@ -2,9 +2,8 @@
 
 from typing import Any, NamedTuple
 
-import cupy
-
 from cuvision._core.boxes import XYXY
+from cuvision._core.devices import new_array
 from cuvision._core.dtypes import Array, DType
 from cuvision._gpu.loader import blocks_for, capped_grid, load_kernel, steps_of, type_name
 from cuvision._gpu.sources import constant
@@ -31,12 +30,11 @@ def map_rows(
     op: str, boxes: Array, row: tuple[int, ...], dtype: DType, *options: Any, box_format: int = XYXY
 ) -> Array:
     """[..., *row] results of the kernel ``op(boxes, layout, count, out, *options)``."""
-    with boxes.device:
-        result = cupy.empty((*boxes.shape[:-1], *row), dtype)
-        if result.size:
-            rows, threads = boxes.reshape(-1, boxes.shape[-1]), constant(op, "THREADS")
-            load_kernel(op, op, BOX=type_name(boxes.dtype))(
-                capped_grid(blocks_for(len(rows), threads)), (threads,),
-                rows, box_layout(rows, box_format), len(rows), result, *options,
-            )  # fmt: skip
-        return result
+    result = new_array(boxes, (*boxes.shape[:-1], *row), dtype)
+    if result.size:
+        rows, threads = boxes.reshape(-1, boxes.shape[-1]), constant(op, "THREADS")
+        load_kernel(op, op, BOX=type_name(boxes.dtype))(
+            capped_grid(blocks_for(len(rows), threads)), (threads,),
+            rows, box_layout(rows, box_format), len(rows), result, *options,
+        )  # fmt: skip
+    return result

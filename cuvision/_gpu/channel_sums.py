@@ -1,7 +1,6 @@
 """Launches ``channel_sums.cu``."""
 
-import cupy
-
+from cuvision._core.devices import new_array
 from cuvision._core.dtypes import Array, compute_dtype
 from cuvision._gpu.images import describe_images, plan_access
 from cuvision._gpu.loader import blocks_for, capped_grid, load_kernel
@@ -19,7 +18,7 @@ def partial_moments(images: Array, grads: Array | None, centres: Array | None) -
     block = reduction_block(access)
     tiles = blocks_for(channels, access.pack * block[0])
     parts = parts_for(images, tiles, block)
-    partial = cupy.empty((parts, 2 * len(inputs), channels), compute_dtype(images.dtype))
+    partial = new_array(images, (parts, 2 * len(inputs), channels), compute_dtype(images.dtype))
     load_kernel("channel_sums", "channel_sums", **access.options, WITH_GRADS=len(inputs) - 1)(
         (*capped_grid(tiles), parts), block, images, describe_images(images), inputs[-1],
         describe_images(inputs[-1]), centres, partial,

@@ -2,9 +2,8 @@
 
 from typing import NamedTuple
 
-import cupy
-
 from cuvision._core.convolutions import Convolution
+from cuvision._core.devices import new_array
 from cuvision._core.dtypes import Array, compute_dtype
 from cuvision._gpu.copy_images import copy_images
 from cuvision._gpu.images import describe_images, has_runs, plan_access
@@ -30,7 +29,7 @@ def conv2d_direct(convolution: Convolution, bias: Array | None, out: Array) -> N
     _, pack, _ = plan_access([images], True, run=run)
     packs = blocks_for(outputs, pack)
     # What pads a pack is multiplied, but never stored.
-    table = cupy.empty((window.taps, inputs, groups, packs * pack), compute_dtype(out.dtype))
+    table = new_array(out, (window.taps, inputs, groups, packs * pack), compute_dtype(out.dtype))
     grouped = weight.reshape(groups, outputs, inputs, -1)
     copy_images(grouped, table[..., :outputs].transpose(2, 3, 1, 0), None)
     options, _, _ = plan_access([images], True, out, table, run=run)

@@ -2,9 +2,8 @@
 
 from typing import NamedTuple
 
-import cupy
-
 from cuvision._core.convolutions import Convolution
+from cuvision._core.devices import new_array
 from cuvision._core.dtypes import Array, compute_dtype
 from cuvision._gpu.copy_images import copy_images
 from cuvision._gpu.images import describe_images, plan_access
@@ -31,7 +30,7 @@ def conv2d_direct_weight(convolution: Convolution, grads: Array, out: Array) -> 
     tiles = blocks_for(packs, block[0])
     terms = Terms(window.taps * inputs * tiles, tiles, packs, inputs, outputs)
     parts = parts_for(grads, terms.count, block)
-    partial = cupy.empty((parts, *out.shape[2:], inputs, len(out)), compute_dtype(out.dtype))
+    partial = new_array(out, (parts, *out.shape[2:], inputs, len(out)), compute_dtype(out.dtype))
     name, (across, layers) = "conv2d_direct_weight", grid_of(terms.count)
     load_kernel(name, name, **access.options, DEPTHWISE=int(is_depthwise))(
         (across, parts, layers), block, images, describe_images(images), window, grads,

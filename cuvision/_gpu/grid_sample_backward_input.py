@@ -49,7 +49,4 @@ def grid_sample_backward_input(
             )  # fmt: skip
 
     terms = locations.count * sampling.taps ** len(size)
-    with grads.device:
-        return summed(
-            add, grads, shape_of(images, channels_last), images.dtype, terms, deterministic
-        )
+    return summed(add, grads, shape_of(images, channels_last), images.dtype, terms, deterministic)

@@ -30,7 +30,7 @@ def describe_grid(grid: Array) -> Grid:
     image_step, row_step, column_step, axis_step = (*steps_of(grid), 0)[:4]
     has_aligned_pairs = (
         axis_step == 1
-        and grid.data.ptr % (2 * grid.itemsize) == 0
+        and grid.is_aligned(2 * grid.itemsize)
         and (image_step | row_step | column_step) % 2 == 0
     )
     return Grid(image_step, row_step, column_step, axis_step, storage_of(grid), has_aligned_pairs)

@@ -107,7 +107,7 @@ def _has_packs(images: Array, pack: int) -> bool:
     image_step, channel_step, *steps = steps_of(images)
     return bool(
         channel_step == 1
-        and images.data.ptr % min(pack * images.itemsize, _VECTOR_BYTES) == 0
+        and images.is_aligned(min(pack * images.itemsize, _VECTOR_BYTES))
         and math.gcd(images.shape[1], image_step, *steps) % pack == 0
     )
 

@@ -2,8 +2,7 @@
 
 from typing import NamedTuple
 
-import cupy
-
+from cuvision._core.devices import converted
 from cuvision._core.dtypes import Array, compute_dtype
 from cuvision._gpu.images import Result, describe_result, has_runs
 from cuvision._gpu.loader import MOST_BLOCKS_X, blocks_for
@@ -63,4 +62,4 @@ def describe_grouped(out: Array, pack: int, length: int) -> Result:
 def in_one_dtype(images: Array, grads: Array) -> tuple[Array, Array]:
     """For a kernel that reads both as its DATA."""
     dtype = images.dtype if images.dtype == grads.dtype else compute_dtype(images.dtype)
-    return cupy.asarray(images, dtype), cupy.asarray(grads, dtype)
+    return converted(images, dtype), converted(grads, dtype)

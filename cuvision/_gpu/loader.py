@@ -1,12 +1,14 @@
 """Compiling and launching kernels."""
 
 import functools
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from collections.abc import Iterable
+from typing import Any
 
 import cupy
 
 from cuvision._core.dtypes import Array, DType
+from cuvision._core.placeholders import Placeholder, Variable, derived
+from cuvision._core.strides import Axes
 from cuvision._gpu.parameters import Declarations
 from cuvision._gpu.sources import compiler_flags, read_source
 
@@ -15,41 +17,25 @@ MOST_BLOCKS_YZ = 65_535
 MOST_BLOCKS_X = 2**24 - 1
 
 
-# Takes a kernel's pointer arguments, in order, and launches it. The rest are settled.
-Launch: TypeAlias = Callable[..., None]
-
-
 class Kernel:
-    """One variant of a kernel in ``<source>.cu``.
-
-    It runs on the current device and stream, so launch it inside ``with array.device``.
-    """
+    """One variant of a kernel in ``<source>.cu``. Calling it adds a launch to its arrays' plan."""
 
     def __init__(self, source: str, name: str, **options: str | int) -> None:
         code = read_source(source)
         self._kernel = cupy.RawKernel(code, name, compiler_flags(options, cupy.cuda.runtime.is_hip))
-        self._converters, self._pointers = Declarations(code, options).parameters(name)
+        self._converters = Declarations(code, options).converters(name)
 
-    def __call__(self, grid: tuple[int, ...], block: tuple[int, ...], *arguments: Any) -> None:
-        self._kernel(grid, block, tuple(self._typed(grid, arguments)))
-
-    def bind(self, grid: tuple[int, ...], block: tuple[int, ...], *arguments: Any) -> Launch:
-        """A call for later. Its arrays are checked and not kept, and may be None for now."""
-        kernel, pointers, typed = self._kernel, self._pointers, self._typed(grid, arguments)
-        for place in pointers:
-            typed[place] = None
-
-        def launch(*arrays: Any) -> None:
-            filled = typed.copy()
-            for place, array in zip(pointers, arrays, strict=True):
-                filled[place] = array
-            kernel(grid, block, tuple(filled))
-
-        return launch
-
-    def _typed(self, grid: tuple[int, ...], arguments: tuple[Any, ...]) -> list[Any]:
+    def __call__(
+        self, grid: Axes, block: Axes, *arguments: Any, also_reads: Iterable[Placeholder] = ()
+    ) -> None:
+        """`also_reads` are arrays that the kernel finds by addresses in a record."""
         assert all(grid), "CuPy would run an empty grid as one block"
-        return [convert(value) for convert, value in zip(self._converters, arguments, strict=True)]
+        typed = [
+            derived(convert, value) if type(value) is Variable else convert(value)
+            for convert, value in zip(self._converters, arguments, strict=True)
+        ]
+        plan = next(value.plan for value in typed if type(value) is Placeholder)
+        plan.launch(self._kernel, grid, block, typed, also_reads)
 
 
 load_kernel = functools.cache(Kernel)

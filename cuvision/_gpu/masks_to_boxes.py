@@ -3,10 +3,8 @@
 import math
 from typing import NamedTuple
 
-import cupy
-import numpy as np
-
-from cuvision._core.dtypes import FLOAT32, Array, is_float
+from cuvision._core.devices import full_beside, new_array
+from cuvision._core.dtypes import FLOAT32, UINT32, Array, is_float
 from cuvision._gpu.loader import (
     blocks_for,
     capped_grid,
@@ -40,15 +38,14 @@ def masks_to_boxes(masks: Array) -> Array:
     count, lines, length = pixels.shape
     mask_step, line_step, step = steps_of(pixels)
     spans = (mask_step * size, line_step * size, length * size)
-    is_vectored = step == 1 and math.gcd(pixels.data.ptr, *spans) % 16 == 0
+    is_vectored = step == 1 and pixels.is_aligned(16) and math.gcd(*spans) % 16 == 0
     pack = 16 // size if is_vectored else 1
     slabs = blocks_for(lines * length // pack, _PACKS_PER_SLAB)
     layout = Masks(mask_step, line_step, step * pack, count * slabs, slabs, lines, length // pack)
     options: dict[str, str | int] = {"PIXEL": type_name(pixels.dtype), "VECTORED": int(is_vectored)}
-    with masks.device:
-        extents, result = cupy.zeros((count, 4), np.uint32), cupy.empty((count, 4), FLOAT32)
-        launch = load_kernel(_OP, "find_extents", **options)
-        launch(capped_grid(layout.slabs), (_THREADS,), pixels, layout, significant, extents)
-        launch = load_kernel(_OP, "write_boxes", **options)
-        launch((blocks_for(count, _THREADS),), (_THREADS,), extents, count, across, result)
-        return result
+    extents, result = full_beside(masks, (count, 4), UINT32), new_array(masks, (count, 4), FLOAT32)
+    launch = load_kernel(_OP, "find_extents", **options)
+    launch(capped_grid(layout.slabs), (_THREADS,), pixels, layout, significant, extents)
+    launch = load_kernel(_OP, "write_boxes", **options)
+    launch((blocks_for(count, _THREADS),), (_THREADS,), extents, count, across, result)
+    return result

@@ -9,6 +9,5 @@ from cuvision._gpu.loader import load_kernel
 def ms_deform_attn(attention: Attention, out: Array) -> None:
     """Fill [B, Q, heads, D] `out`."""
     value, access = attention.value, plan_value_access(attention, out)
-    with out.device:
-        launch = load_kernel("ms_deform_attn", "ms_deform_attn", **access.options)
-        launch_on_heads(launch, attention, access.lanes, value, describe_heads(value), out)
+    launch = load_kernel("ms_deform_attn", "ms_deform_attn", **access.options)
+    launch_on_heads(launch, attention, access.lanes, value, describe_heads(value), out)

@@ -11,13 +11,10 @@ def ms_deform_attn_backward_samples(grads: Array, attention: Attention) -> tuple
     """Those of the locations and of the weights, in the compute type."""
     value, _, locations, weights = attention
     real, access = compute_dtype(value.dtype), plan_value_access(attention, grads)
-    with grads.device:
-        gradients = new_result(grads, locations.shape, real), new_result(grads, weights.shape, real)
-        launch = load_kernel(
-            "ms_deform_attn_backward_samples", "sample_gradients", **access.options
-        )
-        launch_on_heads(
-            launch, attention, access.lanes,
-            value, describe_heads(value), grads, describe_heads(grads), *gradients,
-        )  # fmt: skip
+    gradients = new_result(grads, locations.shape, real), new_result(grads, weights.shape, real)
+    launch = load_kernel("ms_deform_attn_backward_samples", "sample_gradients", **access.options)
+    launch_on_heads(
+        launch, attention, access.lanes,
+        value, describe_heads(value), grads, describe_heads(grads), *gradients,
+    )  # fmt: skip
     return gradients

@@ -23,5 +23,4 @@ def ms_deform_attn_backward_value(grads: Array, attention: Attention, determinis
         )  # fmt: skip
 
     terms = weights.shape[1] * attention.points  # a sample has one tap on a pixel, at most
-    with grads.device:
-        return summed(add, grads, value.shape, value.dtype, terms, deterministic)
+    return summed(add, grads, value.shape, value.dtype, terms, deterministic)

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-import cupy
 import numpy as np
 
 from cuvision._core.detections import Fields
-from cuvision._core.dtypes import Array
+from cuvision._core.devices import full_beside, new_array
+from cuvision._core.dtypes import INT32, Array
 from cuvision._core.suppression import Selection, Suppression
 from cuvision._gpu.boxes import box_layout, shape_options
 from cuvision._gpu.loader import MOST_BLOCKS_YZ, blocks_for, is_transposed, load_kernel, steps_of
@@ -49,18 +49,17 @@ def multiclass_nms(
     batch, _, classes = scores.shape
     image_step, box_step, class_step = steps_of(scores)
     options = {**shape_options(boxes), **score_options(scores.dtype)}
-    with boxes.device:
-        lists, lengths = _find_candidates(scores, selection)
-        job = Job(
-            steps_of(boxes)[2], image_step, box_step, class_step, lists.shape[1], classes,
-            rule.metric, rule.limit, selection.enough, selection.top_k, selection.per_class,
-            not selection.class_agnostic,
-        )  # fmt: skip
-        load_kernel("multiclass_nms", "multiclass_nms", **options)(
-            (batch,), (_THREADS,),
-            boxes, box_layout(boxes, rule.format), scores, lists, lengths, job, rule.threshold,
-            *results,
-        )  # fmt: skip
+    lists, lengths = _find_candidates(scores, selection)
+    job = Job(
+        steps_of(boxes)[2], image_step, box_step, class_step, lists.shape[1], classes,
+        rule.metric, rule.limit, selection.enough, selection.top_k, selection.per_class,
+        not selection.class_agnostic,
+    )  # fmt: skip
+    load_kernel("multiclass_nms", "multiclass_nms", **options)(
+        (batch,), (_THREADS,),
+        boxes, box_layout(boxes, rule.format), scores, lists, lengths, job, rule.threshold,
+        *results,
+    )  # fmt: skip
 
 
 def _find_candidates(scores: Array, selection: Selection) -> tuple[Array, Array]:
@@ -74,7 +73,8 @@ def _find_candidates(scores: Array, selection: Selection) -> tuple[Array, Array]
         if is_transposed(scores):
             view, pair_steps = scores.swapaxes(1, 2), (1, classes)
     scan = Scan._make((*steps_of(view), capacity, *view.shape[1:], *pair_steps))
-    lists, lengths = cupy.empty((batch, capacity, 2), options["KEY"]), cupy.zeros(batch, np.int32)
+    lists = new_array(scores, (batch, capacity, 2), np.dtype(options["KEY"]))
+    lengths = full_beside(scores, (batch,), INT32)
     launch = load_kernel("find_candidates", name, **options)
     for first in range(0, batch, MOST_BLOCKS_YZ):
         grid = blocks_for(capacity, per_block), min(batch - first, MOST_BLOCKS_YZ)

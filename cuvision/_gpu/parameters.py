@@ -4,8 +4,11 @@ CuPy checks no types at a launch: a Python 0.5 reaches a ``float`` parameter as 
 is the one place that states them, and each argument is converted to what it says.
 """
 
+import ctypes
 import functools
+import math
 import re
+import struct
 from collections.abc import Callable
 from typing import Any
 
@@ -38,8 +41,8 @@ class Declarations:
         self._aliases |= dict(re.findall(r"^constexpr int (\w+) = (\d+);", source, re.MULTILINE))
         self._aliases |= {name: str(value) for name, value in options.items()}
 
-    def parameters(self, kernel: str) -> tuple[list[Callable[[Any], Any]], list[int]]:
-        """For each, a function that makes an argument fit it. And which of them are pointers."""
+    def converters(self, kernel: str) -> list[Callable[[Any], Any]]:
+        """For each parameter, a function that makes an argument fit it."""
         (parameters,) = re.findall(rf"__launch_bounds__\(.*?\)\s+{kernel}\(([^)]*)\)", self._source)
         converters: list[Callable[[Any], Any]] = []
         for parameter in parameters.split(","):
@@ -53,7 +56,7 @@ class Declarations:
                 converters.append(np.dtype(kind).type)
             else:
                 converters.append(_record_of(self._struct(kind)))
-        return converters, [at for at, text in enumerate(parameters.split(",")) if "*" in text]
+        return converters
 
     def _resolve(self, name: str) -> str:
         if widened := re.fullmatch(r"widened<(\w+)>", name):
@@ -90,16 +93,30 @@ class _Record(np.ndarray[Any, Any]):
     Each launch asks for its interface, which NumPy takes microseconds to write out, so it is kept.
     """
 
-    __array_interface__: Any = None
+    __slots__ = ("__array_interface__",)
+    __array_interface__: Any
 
 
 def _record_of(dtype: DType) -> Callable[[Any], Array]:
+    as_bytes, packer = np.dtype(f"V{dtype.itemsize}"), _packer_for(dtype)
+    interface, new_memory = np.zeros((), as_bytes).__array_interface__, ctypes.c_char * packer.size
+
     @functools.lru_cache(maxsize=64)  # a program repeats its shapes, and packing takes microseconds
     def pack(record: Any) -> Array:
         assert record._fields == dtype.names, f"expected {dtype.names}, got {record._fields}"
-        packed = np.array(tuple(record), dtype).view(f"V{dtype.itemsize}")
-        described = packed.view(_Record)
-        described.__array_interface__ = packed.__array_interface__
-        return described
+        numbers, memory = [], new_memory()
+        for field in record:
+            numbers += field if isinstance(field, tuple) else [field]
+        packer.pack_into(memory, 0, *numbers)
+        packed = _Record((), as_bytes, memory)
+        packed.__array_interface__ = interface | {"data": (ctypes.addressof(memory), False)}
+        return packed
 
     return pack
+
+
+def _packer_for(dtype: DType) -> struct.Struct:
+    """Its native alignment is the device's too."""
+    fields = [dtype[name] for name in dtype.names or ()]
+    codes = "".join(f"{math.prod(field.shape)}{field.base.char}" for field in fields)
+    return struct.Struct(f"{codes}{dtype.itemsize - struct.calcsize(codes)}x")

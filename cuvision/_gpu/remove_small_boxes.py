@@ -9,5 +9,4 @@ from cuvision._gpu.boxes import map_rows
 
 def remove_small_boxes(boxes: Array, min_size: float) -> Array:
     is_large = map_rows("remove_small_boxes", boxes, (), np.dtype(np.uint8), min_size)
-    with boxes.device:
-        return cupy.flatnonzero(is_large)
+    return boxes.plan.call(cupy.flatnonzero, is_large)

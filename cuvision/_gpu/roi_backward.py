@@ -3,11 +3,8 @@
 import math
 from typing import NamedTuple
 
-import cupy
-import numpy as np
-
-from cuvision._core.devices import converted, zeroed_result
-from cuvision._core.dtypes import Array, DType, compute_dtype
+from cuvision._core.devices import converted, new_array, zeroed_result
+from cuvision._core.dtypes import INT32, Array, DType, compute_dtype
 from cuvision._core.images import as_planes, shape_of
 from cuvision._core.regions import MAX, Bins, Level, Regions
 from cuvision._gpu.images import ENOUGH_BLOCKS, STRIDED_PACK, describe_images, image_options
@@ -56,29 +53,28 @@ def roi_backward(
     windows = blocks_for(height, side), blocks_for(width, side)
     job = Job._make((*level[1:], count, lane_bits, groups, side, *windows))
 
-    with grads.device:
-        gradient = zeroed_result(grads, shape_of(level.images, channels_last), real)
-        corners = as_one_array(regions, real)
-        boxes = describe_boxes(corners)
-        # The kernels read one dtype, and but for maxima, no input.
-        source = converted(level.images, grads.dtype) if bins.method == MAX else grads
-        options = image_options(grads, False, source, corners, gradient) | {"METHOD": bins.method}
-        reads = grads, describe_images(grads)
-        writes = gradient, describe_images(as_planes(gradient, channels_last))
-        items, maxima = bins.rows * bins.columns * groups << lane_bits, None
-        if deterministic and bins.method == MAX:
-            maxima = cupy.empty((count, items, 2 * STRIDED_PACK), np.int32)
-        if maxima is not None or not deterministic:
-            launch = load_kernel("roi_backward", "by_regions", **options)
-            splits = min(blocks_for(items, _THREADS), blocks_for(ENOUGH_BLOCKS, count))
-            for first in range(0, count, MOST_BLOCKS_X):
-                launch(
-                    (min(count - first, MOST_BLOCKS_X), splits), (_THREADS,),
-                    *reads, source, describe_images(source), corners, boxes, bins, job, first,
-                    maxima, *writes,
-                )  # fmt: skip
-        if deterministic:
-            launch = load_kernel("roi_backward", "by_windows", **options)
-            blocks = blocks_for(owners * math.prod(windows), _THREADS)
-            launch((blocks,), (_THREADS,), *reads, corners, boxes, bins, job, maxima, *writes)
-        return gradient.astype(dtype, copy=False)
+    gradient = zeroed_result(grads, shape_of(level.images, channels_last), real)
+    corners = as_one_array(regions, real)
+    boxes = describe_boxes(corners)
+    # The kernels read one dtype, and but for maxima, no input.
+    source = converted(level.images, grads.dtype) if bins.method == MAX else grads
+    options = image_options(grads, False, source, corners, gradient) | {"METHOD": bins.method}
+    reads = grads, describe_images(grads)
+    writes = gradient, describe_images(as_planes(gradient, channels_last))
+    items, maxima = bins.rows * bins.columns * groups << lane_bits, None
+    if deterministic and bins.method == MAX:
+        maxima = new_array(grads, (count, items, 2 * STRIDED_PACK), INT32)
+    if maxima is not None or not deterministic:
+        launch = load_kernel("roi_backward", "by_regions", **options)
+        splits = min(blocks_for(items, _THREADS), blocks_for(ENOUGH_BLOCKS, count))
+        for first in range(0, count, MOST_BLOCKS_X):
+            launch(
+                (min(count - first, MOST_BLOCKS_X), splits), (_THREADS,),
+                *reads, source, describe_images(source), corners, boxes, bins, job, first,
+                maxima, *writes,
+            )  # fmt: skip
+    if deterministic:
+        launch = load_kernel("roi_backward", "by_windows", **options)
+        blocks = blocks_for(owners * math.prod(windows), _THREADS)
+        launch((blocks,), (_THREADS,), *reads, corners, boxes, bins, job, maxima, *writes)
+    return converted(gradient, dtype)

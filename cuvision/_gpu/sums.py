@@ -3,11 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
-import cupy
-import numpy as np
-
-from cuvision._core.devices import new_result, zeroed_result
-from cuvision._core.dtypes import Array, DType, compute_dtype
+from cuvision._core.devices import converted, full_beside, new_result, zeroed_result
+from cuvision._core.dtypes import INDEX, UINT32, Array, DType, compute_dtype
 from cuvision._gpu.loader import blocks_for, capped_grid, load_kernel, type_name
 from cuvision._gpu.sources import constant
 
@@ -32,9 +29,10 @@ def summed(
     if not is_exact:
         totals = zeroed_result(beside, shape, real)
         add(totals, totals, None, Summing(0, False))
-        return totals.astype(dtype, copy=False)
+        return converted(totals, dtype)
     bits = 62 - terms.bit_length()
-    peaks, totals = cupy.zeros(shape, np.uint32), cupy.zeros((*shape, real.itemsize // 4), np.int64)
+    peaks = full_beside(beside, shape, UINT32)
+    totals = full_beside(beside, (*shape, real.itemsize // 4), INDEX)
     for is_measuring in (True, False):
         add(peaks, totals, peaks, Summing(bits, is_measuring))
     gradient = new_result(beside, shape, dtype)

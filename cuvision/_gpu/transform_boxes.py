@@ -13,11 +13,10 @@ _THREADS = constant("transform_boxes", "THREADS")
 def transform_boxes(boxes: Array, mapping: Mapping, box_format: int, out: Array) -> None:
     """Fill [B, N, K] `out`. Either the boxes or the matrices may have a batch of 1."""
     per_image, count = out.shape[1], len(out) * out.shape[1]
-    with out.device:
-        matrices = describe_matrices(mapping, compute_dtype(out.dtype))
-        launch = load_kernel("transform_boxes", "transform_boxes", **shape_options(boxes))
-        for first in range(0, count, MOST_BLOCKS_X * _THREADS):
-            launch(
-                capped_grid(blocks_for(count - first, _THREADS)), (_THREADS,),
-                boxes, box_layout(boxes, box_format), first, count, per_image, *matrices, out,
-            )  # fmt: skip
+    matrices = describe_matrices(mapping, compute_dtype(out.dtype), out)
+    launch = load_kernel("transform_boxes", "transform_boxes", **shape_options(boxes))
+    for first in range(0, count, MOST_BLOCKS_X * _THREADS):
+        launch(
+            capped_grid(blocks_for(count - first, _THREADS)), (_THREADS,),
+            boxes, box_layout(boxes, box_format), first, count, per_image, *matrices, out,
+        )  # fmt: skip

@@ -4,7 +4,6 @@ import contextlib
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from types import SimpleNamespace
 from typing import Any
 
 import jax
@@ -46,9 +45,10 @@ def _on_stream(op: str, context: Any, buffer: Any) -> Iterator[None]:
     if device_type in HOST_DEVICES:
         yield
         return
-    cuda = import_cupy(op, "the data").cuda
-    stream = SimpleNamespace(__cuda_stream__=lambda: (0, context.stream))
-    with cuda.Device(device_id), cuda.Stream.from_external(stream):
+    import_cupy(op, "the data")
+    from cuvision._gpu.streams import on_stream
+
+    with on_stream(device_id, context.stream):
         yield
 
 

@@ -9,10 +9,11 @@ from cuvision._core.batches import in_rows
 from cuvision._core.checks import check_flag, check_integer, is_sequence
 from cuvision._core.devices import backend_for, converted, full_beside, new_result
 from cuvision._core.dtypes import Array, compute_dtype
-from cuvision._core.frameworks import to_framework
+from cuvision._core.operation import operation
 from cuvision._core.sampling import check_align_corners
 
 
+@operation("theta")
 def affine_grid(theta: Array, size: Sequence[int], align_corners: bool | None = None) -> Array:
     """The grid with which `grid_sample` applies affine matrices, in normalised coordinates.
 
@@ -37,16 +38,17 @@ def affine_grid(theta: Array, size: Sequence[int], align_corners: bool | None = 
     array([[[[-1.,  3.],
              [ 1.,  3.]]]], dtype=float32)
     """
-    like, op = theta, "affine_grid"
+    op = "affine_grid"
     aligns = check_align_corners(op, align_corners)
     (theta,) = take_arrays(op, theta=theta)
     shape, real = _grid_shape(op, theta, size), compute_dtype(theta.dtype)
     grid = new_result(theta, shape, real)
     if grid.size:
         backend_for(theta, op)(converted(theta, real), shape[1:-1], aligns, in_rows(grid, 1))
-    return to_framework(grid, like)
+    return grid
 
 
+@operation("grad_output", "theta")
 def affine_grid_backward(
     grad_output: Array,
     theta: Array,
@@ -88,7 +90,7 @@ def affine_grid_backward(
         gradient = backend_for(grads, op)(in_rows(grads, 1), shape[1:-1], aligns)
     else:
         gradient = full_beside(grads, theta.shape, real)
-    return to_framework(converted(gradient, gradient_dtype(theta.dtype, real)), grad_output)
+    return converted(gradient, gradient_dtype(theta.dtype, real))
 
 
 def _grid_shape(op: str, theta: Array, size: Any) -> tuple[int, ...]:

@@ -5,11 +5,13 @@ from typing import Any
 
 from cuvision._core.checks import check_flag, check_integer
 from cuvision._core.dtypes import Array
+from cuvision._core.operation import operation
 from cuvision._core.pooling import Divisor
 from cuvision._core.windows import Window
 from cuvision._ops import pool_family
 
 
+@operation("input")
 def avg_pool2d(
     input: Array,
     kernel_size: int | Sequence[int],
@@ -57,9 +59,10 @@ def avg_pool2d(
         op, {"input": input}, kernel_size, stride, padding, 1, ceil_mode, layout
     )
     divisor = _check_divisor(op, job.window, count_include_pad, divisor_override)
-    return pool_family.forward(job, divisor, False, input)
+    return pool_family.forward(job, divisor, False)
 
 
+@operation("grad_output", "input")
 def avg_pool2d_backward(
     grad_output: Array,
     input: Array,
@@ -98,7 +101,7 @@ def avg_pool2d_backward(
     op, arrays = "avg_pool2d_backward", {"input": input, "grad_output": grad_output}
     job = pool_family.take_job(op, arrays, kernel_size, stride, padding, 1, ceil_mode, layout)
     divisor = _check_divisor(op, job.window, count_include_pad, divisor_override)
-    return pool_family.backward(op, job, divisor, deterministic, grad_output)
+    return pool_family.backward(op, job, divisor, deterministic)
 
 
 def _check_divisor(op: str, window: Window, count_include_pad: Any, override: Any) -> Divisor:

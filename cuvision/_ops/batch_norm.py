@@ -7,29 +7,29 @@ from typing import Any
 import numpy as np
 
 from cuvision._core.arrays import take_named_arrays
-from cuvision._core.backward import check_grad_output, hand_back, new_gradients
+from cuvision._core.backward import check_grad_output, new_gradients
 from cuvision._core.checks import check_eps, check_flag, check_number
 from cuvision._core.devices import (
     backend_for,
+    contiguous,
     converted,
-    device_of,
     full_beside,
-    module_of,
     new_result,
 )
 from cuvision._core.dtypes import Array, compute_dtype
-from cuvision._core.frameworks import to_framework
 from cuvision._core.gradients import BatchNormGradients
 from cuvision._core.images import as_planes, check_data, check_layout
-from cuvision._core.interchange import view_array
 from cuvision._core.normalization import Normalization
-from cuvision._core.outputs import check_writable
+from cuvision._core.operation import operation
+from cuvision._core.outputs import check_writable, view_in_place
+from cuvision._core.placeholders import array_code, derived
 
 _STATISTICS = ("running_mean", "running_var")
 _PER_CHANNEL = (*_STATISTICS, "weight", "bias")
 _DIFFERENTIABLE = ("input", "weight", "bias")
 
 
+@operation("input", "running_mean", "running_var", "weight", "bias", values=("momentum",))
 def batch_norm(
     input: Array,
     running_mean: Array | None,
@@ -86,21 +86,23 @@ def batch_norm(
     data = arrays["input"]
     result = new_result(data, data.shape, data.dtype)
     if data.size:
-        with device_of(data):
-            # A backend can update only dense statistics of the compute type. For others it gives
-            # the batch's share alone, so that what they hold is not rounded on the way.
-            shares = {
-                name: full_beside(data, view.shape, compute_dtype(data.dtype))
-                for name, view in updated.items()
-                if getattr(normalization, name) is not arrays[name] or not view.dtype.isnative
-            }
-            images, out = (_as_images(array, channels_last) for array in (data, result))
-            backend_for(data, op)(images, normalization._replace(**shares), out)
-            for name, share in shares.items():
-                _blend(updated[name], 1 - normalization.momentum, share)
-    return to_framework(result, input)
+        # A backend can update only dense statistics of the compute type. For others it gives
+        # the batch's share alone, so that what they hold is not rounded on the way.
+        shares = {
+            name: full_beside(data, view.shape, compute_dtype(data.dtype))
+            for name, view in updated.items()
+            if getattr(normalization, name) is not arrays[name] or not view.dtype.isnative
+        }
+        images, out = (_as_images(array, channels_last) for array in (data, result))
+        backend_for(data, op)(images, normalization._replace(**shares), out)
+        for name, share in shares.items():
+            _blend(updated[name], normalization.momentum, share)
+    return result
 
 
+@operation(
+    "grad_output", "input", "running_mean", "running_var", "weight", "bias", values=("momentum",)
+)
 def batch_norm_backward(
     grad_output: Array,
     input: Array,
@@ -151,19 +153,18 @@ def batch_norm_backward(
     data, real = arrays["input"], compute_dtype(arrays["input"].dtype)
     gradients = new_gradients(op, wrt, _DIFFERENTIABLE, arrays, real)
     grads = check_grad_output(op, arrays["grad_output"], data.shape, data.dtype)
-    with device_of(data):
-        if not data.size:
-            for gradient in gradients.values():
-                gradient.fill(0)
-        elif gradients:
-            planes = [_as_images(array, channels_last) for array in (grads, data)]
-            out = _as_images(gradients["input"], channels_last) if "input" in gradients else None
-            needs_sums = normalization.training or set(gradients) != {"input"}
-            sums = backend_for(data, op)(*planes, normalization, out, needs_sums)
-            for row, name in enumerate(("weight", "bias")):
-                if name in gradients:
-                    gradients[name] = converted(sums[row], gradients[name].dtype)
-    return BatchNormGradients(*hand_back(gradients, _DIFFERENTIABLE, grad_output))
+    if not data.size:
+        for gradient in gradients.values():
+            gradient.fill(0)
+    elif gradients:
+        planes = [_as_images(array, channels_last) for array in (grads, data)]
+        out = _as_images(gradients["input"], channels_last) if "input" in gradients else None
+        needs_sums = normalization.training or set(gradients) != {"input"}
+        sums = backend_for(data, op)(*planes, normalization, out, needs_sums)
+        for row, name in enumerate(("weight", "bias")):
+            if name in gradients:
+                gradients[name] = converted(sums[row], gradients[name].dtype)
+    return BatchNormGradients(*map(gradients.get, _DIFFERENTIABLE))
 
 
 def _take_arrays(
@@ -204,16 +205,20 @@ def _check_normalization(
             f"{op}: input must have more than one value for each channel in training, "
             f"got {data.shape}"
         )
-    momentum, eps = check_number(op, "momentum", momentum), check_eps(op, eps)
-    if not math.isfinite(momentum):
-        raise ValueError(f"{op}: momentum must be finite, got {momentum}")
-    xp, real = module_of(data), compute_dtype(data.dtype)
-    with device_of(data):
-        running_mean, running_var, weight, bias = (
-            xp.ascontiguousarray(converted(arrays[name], real)) if name in arrays else None
-            for name in _PER_CHANNEL
-        )
+    momentum, eps = derived(_check_momentum, op, momentum), check_eps(op, eps)
+    real = compute_dtype(data.dtype)
+    running_mean, running_var, weight, bias = (
+        contiguous(converted(arrays[name], real)) if name in arrays else None
+        for name in _PER_CHANNEL
+    )
     return Normalization(running_mean, running_var, weight, bias, training, momentum, eps)
+
+
+def _check_momentum(op: str, value: Any) -> float:
+    momentum = check_number(op, "momentum", value)
+    if not abs(momentum) < 1e38:  # in float32 too
+        raise ValueError(f"{op}: momentum must be finite, got {momentum}")
+    return momentum
 
 
 def _take_updated(op: str, given: dict[str, Any], arrays: dict[str, Array]) -> dict[str, Array]:
@@ -223,15 +228,16 @@ def _take_updated(op: str, given: dict[str, Any], arrays: dict[str, Array]) -> d
         if isinstance(given[name], list | tuple):
             raise TypeError(f"{op}: {name} must be an array, since training updates it in place")
         check_data(op, name, arrays[name])
-        views[name] = view_array(op, name, given[name])
+        views[name] = view_in_place(op, name, given[name])
         others = {other: array for other, array in arrays.items() if other != name}
         check_writable(op, name, given[name], views[name], others)
     return views
 
 
+@array_code
 @np.errstate(all="ignore")
-def _blend(statistic: Array, kept: float, share: Array) -> None:
-    statistic[...] = kept * converted(statistic, compute_dtype(statistic.dtype)) + share
+def _blend(statistic: Array, momentum: float, share: Array) -> None:
+    statistic[...] = (1 - momentum) * converted(statistic, compute_dtype(statistic.dtype)) + share
 
 
 def _as_images(array: Array, channels_last: bool) -> Array:

@@ -3,11 +3,13 @@
 from cuvision._core.arrays import take_arrays
 from cuvision._core.boxes import FORMATS, XYXY, XYXYXYXY, as_floats, check_boxes
 from cuvision._core.checks import check_choice
-from cuvision._core.devices import backend_for, device_of
+from cuvision._core.devices import backend_for
 from cuvision._core.dtypes import INDEX, Array
-from cuvision._core.frameworks import to_framework
+from cuvision._core.operation import operation
+from cuvision._core.placeholders import array_code
 
 
+@operation("boxes")
 def box_area(boxes: Array, fmt: str = "xyxy") -> Array:
     """Each box's width times its height, or the area inside its four corners.
 
@@ -29,14 +31,18 @@ def box_area(boxes: Array, fmt: str = "xyxy") -> Array:
     >>> cuvision.box_area([[10, 20, 50, 40]])
     array([800])
     """
-    like, op = boxes, "box_area"
+    op = "box_area"
     (boxes,) = take_arrays(op, boxes=boxes)
     box_format = check_choice(op, "fmt", fmt, FORMATS)
     boxes = check_boxes(op, "boxes", boxes, fmt, "...")
     if boxes.dtype.kind not in "iu" or box_format == XYXYXYXY:
-        return to_framework(backend_for(boxes, op)(as_floats(boxes), box_format), like)
-    with device_of(boxes):
-        sizes = boxes[..., 2:4].astype(INDEX, order="C")
-        if box_format == XYXY:
-            sizes -= boxes[..., :2].astype(INDEX)
-        return to_framework((sizes[..., :1] * sizes[..., 1:])[..., 0], like)
+        return backend_for(boxes, op)(as_floats(boxes), box_format)
+    return _integer_areas(boxes, box_format)
+
+
+@array_code
+def _integer_areas(boxes: Array, box_format: int) -> Array:
+    sizes = boxes[..., 2:4].astype(INDEX, order="C")
+    if box_format == XYXY:
+        sizes -= boxes[..., :2].astype(INDEX)
+    return (sizes[..., :1] * sizes[..., 1:])[..., 0]

@@ -6,11 +6,13 @@ from cuvision._core.arrays import take_arrays
 from cuvision._core.boxes import FORMATS, WIDTHS, XYWH, XYXY, as_floats, check_boxes
 from cuvision._core.casting import geometry_dtype
 from cuvision._core.checks import check_choice
-from cuvision._core.devices import backend_for, converted, device_of
+from cuvision._core.devices import backend_for, converted
 from cuvision._core.dtypes import INDEX, Array
-from cuvision._core.frameworks import to_framework
+from cuvision._core.operation import operation
+from cuvision._core.placeholders import array_code
 
 
+@operation("boxes")
 def box_convert(boxes: Array, in_fmt: str, out_fmt: str) -> Array:
     """Give boxes in another format.
 
@@ -47,7 +49,7 @@ def box_convert(boxes: Array, in_fmt: str, out_fmt: str) -> Array:
     >>> cuvision.box_convert([[0, 0, 4, 2, 90]], "cxcywhr", "xyxyxyxy")
     array([[-1.,  2., -1., -2.,  1., -2.,  1.,  2.]], dtype=float32)
     """
-    like, op = boxes, "box_convert"
+    op = "box_convert"
     (boxes,) = take_arrays(op, boxes=boxes)
     source = check_choice(op, "in_fmt", in_fmt, FORMATS)
     target = check_choice(op, "out_fmt", out_fmt, FORMATS)
@@ -63,20 +65,19 @@ def box_convert(boxes: Array, in_fmt: str, out_fmt: str) -> Array:
     boxes = check_boxes(op, "boxes", boxes, in_fmt, "...")
     boxes = converted(boxes, geometry_dtype(boxes.dtype))
     if source == target:
-        with device_of(boxes):
-            result = boxes.copy(order="C")
+        result = boxes.copy()
     elif boxes.dtype.kind in "iu" and {source, target} == {XYXY, XYWH}:
         result = _convert_integers(boxes, target)
     else:
         result = backend_for(boxes, op)(as_floats(boxes), source, target)
-    return to_framework(result, like)
+    return result
 
 
+@array_code
 def _convert_integers(boxes: Array, target: int) -> Array:
     limits = np.iinfo(boxes.dtype)
-    with device_of(boxes):
-        wide = boxes.astype(INDEX, order="C")
-        wide[..., 2:] += wide[..., :2] if target == XYXY else -wide[..., :2]
-        if boxes.dtype == INDEX:
-            return wide
-        return wide.clip(limits.min, min(limits.max, 2**63 - 1)).astype(boxes.dtype)
+    wide = boxes.astype(INDEX, order="C")
+    wide[..., 2:] += wide[..., :2] if target == XYXY else -wide[..., :2]
+    if boxes.dtype == INDEX:
+        return wide
+    return wide.clip(limits.min, min(limits.max, 2**63 - 1)).astype(boxes.dtype)

@@ -20,10 +20,11 @@ from cuvision._core.boxes import (
 from cuvision._core.checks import check_choice, check_eps, check_flag
 from cuvision._core.devices import backend_for, broadcast_to, converted, new_result
 from cuvision._core.dtypes import FLOAT64, Array, compute_dtype, is_float
-from cuvision._core.frameworks import to_framework
+from cuvision._core.operation import operation
 from cuvision._core.outputs import take_output
 
 
+@operation("boxes1", "boxes2", "out")
 def box_iou(
     boxes1: Array,
     boxes2: Array,
@@ -74,6 +75,7 @@ def box_iou(
     return _compare(op, boxes1, boxes2, comparison, fmt, check_flag(op, "paired", paired), out)
 
 
+@operation("boxes1", "boxes2")
 def generalized_box_iou(boxes1: Array, boxes2: Array) -> Array:
     """The IoU, less the share of the two boxes' hull that neither covers.
 
@@ -88,6 +90,7 @@ def generalized_box_iou(boxes1: Array, boxes2: Array) -> Array:
     return _compare("generalized_box_iou", boxes1, boxes2, Comparison(XYXY, GENERALIZED, 0.0))
 
 
+@operation("boxes1", "boxes2")
 def distance_box_iou(boxes1: Array, boxes2: Array, eps: float = 1e-7) -> Array:
     """The IoU, less the squared distance between the centres over the hull's squared diagonal.
 
@@ -104,6 +107,7 @@ def distance_box_iou(boxes1: Array, boxes2: Array, eps: float = 1e-7) -> Array:
     return _compare(op, boxes1, boxes2, Comparison(XYXY, DISTANCE, check_eps(op, eps)))
 
 
+@operation("boxes1", "boxes2")
 def complete_box_iou(boxes1: Array, boxes2: Array, eps: float = 1e-7) -> Array:
     """`distance_box_iou`, less a penalty for unlike aspect ratios.
 
@@ -150,7 +154,7 @@ def _compare(
             batch = shape[:-1]
         for views in batch_views(batch, (first, 2), (second, 2), (result, rank)):
             backend_for(first, "box_iou")(*views, comparison)
-    return to_framework(result, boxes1) if out is None else out
+    return result
 
 
 def _broadcast(

@@ -9,11 +9,12 @@ from cuvision._core.casting import geometry_dtype
 from cuvision._core.checks import check_number, check_threshold, is_sequence
 from cuvision._core.devices import backend_for, converted
 from cuvision._core.dtypes import FLOAT32, Array, compute_dtype, exact_float_dtype
-from cuvision._core.frameworks import to_framework
+from cuvision._core.operation import operation
 
 _OP = "clip_boxes_to_image"
 
 
+@operation("boxes")
 def clip_boxes_to_image(boxes: Array, size: tuple[float, float]) -> Array:
     """Move each x of xyxy boxes into [0, width], and each y into [0, height].
 
@@ -34,7 +35,6 @@ def clip_boxes_to_image(boxes: Array, size: tuple[float, float]) -> Array:
     >>> cuvision.clip_boxes_to_image([[-5, 10, 700, 500]], (480, 640))
     array([[  0,  10, 640, 480]])
     """
-    like = boxes
     (boxes,) = take_arrays(_OP, boxes=boxes)
     boxes = check_boxes(_OP, "boxes", boxes, None, "...")
     extent = _check_extent(size)
@@ -44,7 +44,7 @@ def clip_boxes_to_image(boxes: Array, size: tuple[float, float]) -> Array:
     readable = exact_float_dtype(dtype)
     height, width = (check_threshold(_OP, "size", side, compute_dtype(readable)) for side in extent)
     clipped = backend_for(boxes, _OP)(converted(boxes, readable), height, width)
-    return to_framework(converted(clipped, dtype), like)
+    return converted(clipped, dtype)
 
 
 def _check_extent(size: Any) -> tuple[float, float]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from cuvision._core.backward import check_grad_output, hand_back, new_gradients
+from cuvision._core.backward import check_grad_output, new_gradients
 from cuvision._core.checks import check_flag, check_integer
 from cuvision._core.convolutions import (
     check_convolution,
@@ -11,15 +11,16 @@ from cuvision._core.convolutions import (
     take_bias,
     take_operands,
 )
-from cuvision._core.devices import backend_for, device_of, new_result
+from cuvision._core.devices import backend_for, new_result
 from cuvision._core.dtypes import Array, compute_dtype
-from cuvision._core.frameworks import to_framework
 from cuvision._core.gradients import Conv2dGradients
+from cuvision._core.operation import operation
 from cuvision._ops.conv2d_algorithms import choose_algorithm
 
 _DIFFERENTIABLE = ("input", "weight", "bias")
 
 
+@operation("input", "weight", "bias")
 def conv2d(
     input: Array,
     weight: Array,
@@ -89,14 +90,14 @@ def conv2d(
     images = convolution.images
     shape = convolution.result_shape(form)
     result, bias = new_result(images, shape, dtype), take_bias(arrays.get("bias"), dtype)
-    with device_of(result):
-        if convolution.is_empty:
-            fill_with_bias(form.planes(result), bias)
-        else:
-            algorithm.forward(rounded_to(convolution, dtype), bias, form.planes(result))
-    return to_framework(result, input)
+    if convolution.is_empty:
+        fill_with_bias(form.planes(result), bias)
+    else:
+        algorithm.forward(rounded_to(convolution, dtype), bias, form.planes(result))
+    return result
 
 
+@operation("grad_output", "input", "weight", "bias")
 def conv2d_backward(
     grad_output: Array,
     input: Array,
@@ -155,16 +156,15 @@ def conv2d_backward(
     shape = convolution.result_shape(form)
     grads = form.planes(check_grad_output(op, arrays["grad_output"], shape, dtype))
 
-    with device_of(convolution.images):
-        if convolution.is_empty:
-            for gradient in gradients.values():
-                gradient.fill(0)
-        else:
-            convolution = rounded_to(convolution, dtype)
-            if "input" in gradients:
-                for_input.input_gradient(convolution, grads, form.planes(gradients["input"]))
-            if "weight" in gradients:
-                for_weight.weight_gradient(convolution, grads, gradients["weight"])
-        if "bias" in gradients and grads.size:
-            backend_for(grads, "channel_sums")(grads, gradients["bias"])
-    return Conv2dGradients(*hand_back(gradients, _DIFFERENTIABLE, grad_output))
+    if convolution.is_empty:
+        for gradient in gradients.values():
+            gradient.fill(0)
+    else:
+        convolution = rounded_to(convolution, dtype)
+        if "input" in gradients:
+            for_input.input_gradient(convolution, grads, form.planes(gradients["input"]))
+        if "weight" in gradients:
+            for_weight.weight_gradient(convolution, grads, gradients["weight"])
+    if "bias" in gradients and grads.size:
+        backend_for(grads, "channel_sums")(grads, gradients["bias"])
+    return Conv2dGradients(*map(gradients.get, _DIFFERENTIABLE))

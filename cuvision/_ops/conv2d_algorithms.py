@@ -10,6 +10,7 @@ import numpy as np
 from cuvision._core.checks import check_choice, check_integer
 from cuvision._core.convolutions import Convolution, check_convolution, take_operands
 from cuvision._core.dtypes import Array, DType, compute_dtype
+from cuvision._core.operation import operation
 from cuvision._core.winograd import TILE
 from cuvision._ops import conv2d_direct, conv2d_gemm, conv2d_winograd
 from cuvision._ops.products import product_dtype
@@ -62,6 +63,7 @@ class Conv2dAlgorithms:
     weight: tuple[str, ...]
 
 
+@operation("input", "weight")
 def conv2d_algorithms(
     input: Array,
     weight: Array,

@@ -13,9 +13,9 @@ import numpy as np
 
 from cuvision._core.blocks import Block, blocks_of
 from cuvision._core.convolutions import Convolution
-from cuvision._core.devices import backend_for, module_of, new_array
+from cuvision._core.devices import backend_for, new_array, uploaded
 from cuvision._core.dtypes import FLOAT64, Array, DType, compute_dtype
-from cuvision._core.staging import channels_last, copy_images, dense, filling
+from cuvision._core.staging import channels_last, copy_images, filling
 from cuvision._core.windows import Window
 from cuvision._core.winograd import POINTS, TILE, filter_rows, pixels_of_tiles, tile_grid
 from cuvision._ops.conv2d_direct import reversed_filters
@@ -39,11 +39,9 @@ def forward(convolution: Convolution, bias: Array | None, out: Array) -> None:
 
 def _forward_with_blas(convolution: Convolution, bias: Array | None, out: Array) -> None:
     real = compute_dtype(out.dtype)
-    transform = module_of(out).asarray(_filter_transform(real))
     blocks = _blocks_and_room(convolution, real)
     for inputs, outputs in _groups(convolution):
-        by_tap = dense(_by_tap(convolution.weight[outputs]), real)
-        filters = multiply(transform, by_tap.reshape(9, -1)).reshape(-1, *by_tap.shape[2:])
+        filters = backend_for(out, "winograd_filters")(convolution.weight[outputs])
         for block, of_input, of_result in blocks:
             _transform_input(convolution.images[:, inputs], convolution.window, block, of_input)
             products = multiply(stacked(of_input), filters, stacked(of_result))
@@ -60,7 +58,7 @@ def input_gradient(convolution: Convolution, grads: Array, out: Array) -> None:
 
 def weight_gradient(convolution: Convolution, grads: Array, out: Array) -> None:
     real = compute_dtype(out.dtype)
-    transform = module_of(out).asarray(_filter_transform(real))
+    transform = uploaded(_filter_transform(real), out)
     blocks = _blocks_and_room(convolution, real)
     for inputs, outputs in _groups(convolution):
         total: Array = None
@@ -70,12 +68,8 @@ def weight_gradient(convolution: Convolution, grads: Array, out: Array) -> None:
             backend_for(out, "winograd_spectra")(own, 0, 0, of_result, TILE)
             products = multiply(stacked(of_input).transpose(0, 2, 1), stacked(of_result))
             total = accumulate(total, products)
-        by_tap = multiply(transform.T, total.reshape(len(total), -1))
-        copy_images(by_tap.reshape(3, 3, *total.shape[1:]), _by_tap(out[outputs]))
-
-
-def _by_tap(weight: Array) -> Array:
-    return weight.transpose(2, 3, 1, 0)
+        by_tap = multiply(transform.transpose(1, 0), total.reshape(len(total), -1))
+        copy_images(by_tap.reshape(3, 3, *total.shape[1:]), out[outputs].transpose(2, 3, 1, 0))
 
 
 def _groups(convolution: Convolution) -> Iterator[tuple[slice, slice]]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from cuvision._core.backward import check_grad_output, hand_back, new_gradients
+from cuvision._core.backward import check_grad_output, new_gradients
 from cuvision._core.blocks import Block
 from cuvision._core.checks import check_flag
 from cuvision._core.convolutions import (
@@ -14,11 +14,11 @@ from cuvision._core.convolutions import (
     take_bias,
     take_operands,
 )
-from cuvision._core.devices import backend_for, device_of, new_result, readable_beside
+from cuvision._core.devices import backend_for, new_result, readable_beside
 from cuvision._core.dtypes import Array, DType, compute_dtype
-from cuvision._core.frameworks import to_framework
 from cuvision._core.gradients import DeformConv2dGradients
 from cuvision._core.images import Form, as_planes
+from cuvision._core.operation import operation
 from cuvision._core.staging import channels_last, copy_images, is_channels_last, pixels_of
 from cuvision._ops import products
 from cuvision._ops.conv2d_algorithms import suits_direct_kernel
@@ -26,6 +26,7 @@ from cuvision._ops.conv2d_algorithms import suits_direct_kernel
 _DIFFERENTIABLE = ("input", "offset", "weight", "bias", "mask")
 
 
+@operation("input", "offset", "weight", "bias", "mask")
 def deform_conv2d(
     input: Array,
     offset: Array,
@@ -88,21 +89,21 @@ def deform_conv2d(
     images = convolution.images
     shape = convolution.result_shape(form)
     result, bias = new_result(images, shape, dtype), take_bias(arrays.get("bias"), dtype)
-    with device_of(result):
-        if convolution.is_empty:
-            fill_with_bias(form.planes(result), bias)
+    if convolution.is_empty:
+        fill_with_bias(form.planes(result), bias)
+    else:
+        multiplied = products.product_dtype(convolution, dtype)
+        convolution = _channels_last(rounded_to(convolution, dtype), multiplied)
+        planes = form.planes(result)
+        if convolution.groups == 1 and suits_direct_kernel(convolution):
+            backend_for(result, "deform_conv2d_direct")(convolution, deformation, bias, planes)
         else:
-            multiplied = products.product_dtype(convolution, dtype)
-            convolution = _channels_last(rounded_to(convolution, dtype), multiplied)
-            planes = form.planes(result)
-            if convolution.groups == 1 and suits_direct_kernel(convolution):
-                backend_for(result, "deform_conv2d_direct")(convolution, deformation, bias, planes)
-            else:
-                unfold = _unfolder(convolution, deformation)
-                products.forward(convolution, unfold, multiplied, bias, planes)
-    return to_framework(result, input)
+            unfold = _unfolder(convolution, deformation)
+            products.forward(convolution, unfold, multiplied, bias, planes)
+    return result
 
 
+@operation("grad_output", "input", "offset", "weight", "bias", "mask")
 def deform_conv2d_backward(
     grad_output: Array,
     input: Array,
@@ -158,28 +159,27 @@ def deform_conv2d_backward(
     shape = convolution.result_shape(form)
     grads = form.planes(check_grad_output(op, arrays["grad_output"], shape, dtype))
 
-    with device_of(convolution.images):
-        if convolution.is_empty:
-            for gradient in gradients.values():
-                gradient.fill(0)
-        else:
-            planes = [
-                form.planes(gradients[name]) if name in gradients else None
-                for name in ("input", "offset", "mask")
-            ]
-            convolution = _channels_last(rounded_to(convolution, dtype), real, planes[0])
-            if "weight" in gradients:
-                products.weight_gradient(
-                    convolution, _unfolder(convolution, deformation), grads, gradients["weight"]
-                )
-            if any(gradient is not None for gradient in planes):
-                backend_for(grads, "deform_conv2d_backward")(
-                    lambda: products.column_gradients(convolution, grads),
-                    convolution, deformation, planes[0], Deformation(*planes[1:]), deterministic,
-                )  # fmt: skip
-        if "bias" in gradients and grads.size:
-            backend_for(grads, "channel_sums")(grads, gradients["bias"])
-    return DeformConv2dGradients(*hand_back(gradients, _DIFFERENTIABLE, grad_output))
+    if convolution.is_empty:
+        for gradient in gradients.values():
+            gradient.fill(0)
+    else:
+        planes = [
+            form.planes(gradients[name]) if name in gradients else None
+            for name in ("input", "offset", "mask")
+        ]
+        convolution = _channels_last(rounded_to(convolution, dtype), real, planes[0])
+        if "weight" in gradients:
+            products.weight_gradient(
+                convolution, _unfolder(convolution, deformation), grads, gradients["weight"]
+            )
+        if any(gradient is not None for gradient in planes):
+            backend_for(grads, "deform_conv2d_backward")(
+                lambda: products.column_gradients(convolution, grads),
+                convolution, deformation, planes[0], Deformation(*planes[1:]), deterministic,
+            )  # fmt: skip
+    if "bias" in gradients and grads.size:
+        backend_for(grads, "channel_sums")(grads, gradients["bias"])
+    return DeformConv2dGradients(*map(gradients.get, _DIFFERENTIABLE))
 
 
 def _check_deformation(

@@ -9,9 +9,9 @@ from cuvision._core.batches import in_rows
 from cuvision._core.checks import check_flag
 from cuvision._core.devices import backend_for, converted, full_beside, readable_beside
 from cuvision._core.dtypes import UINT8, Array, compute_dtype
-from cuvision._core.frameworks import to_framework
 from cuvision._core.gradients import GridSampleGradients
 from cuvision._core.images import as_planes, check_images, result_shape, shape_of
+from cuvision._core.operation import operation
 from cuvision._core.sampling import NEAREST, Sampling, check_sampling
 from cuvision._core.tones import take_tones
 from cuvision._ops.resampling import check_pixels, resample, take_result
@@ -19,6 +19,7 @@ from cuvision._ops.resampling import check_pixels, resample, take_result
 _DIFFERENTIABLE = ("input", "grid")
 
 
+@operation("input", "grid", "fill", "out", values=("fill",))
 def grid_sample(
     input: Array,
     grid: Array,
@@ -93,9 +94,10 @@ def grid_sample(
         op, images, shape, layout, out_layout, dtype, out, tones, grid=grid
     )
     resample(op, images, in_rows(readable_beside(grid, images), 1), sampling, tones, planes)
-    return to_framework(result, input) if out is None else out
+    return result
 
 
+@operation("grad_output", "input", "grid", "fill", values=("fill",))
 def grid_sample_backward(
     grad_output: Array,
     input: Array,
@@ -173,7 +175,6 @@ def grid_sample_backward(
             of_input = run(planes, images, points, sampling, channels_last, deterministic)
         else:
             of_input = full_beside(images, shape_of(images, channels_last), images.dtype)
-        of_input = to_framework(of_input, grad_output)
     if wants_grid:
         dtype = gradient_dtype(grid.dtype, compute_dtype(images.dtype))
         if has_work and sampling.taps != NEAREST:
@@ -182,7 +183,6 @@ def grid_sample_backward(
             of_grid = converted(of_grid.reshape(grid.shape), dtype)
         else:
             of_grid = full_beside(images, grid.shape, dtype)
-        of_grid = to_framework(of_grid, grad_output)
     return GridSampleGradients(of_input, of_grid)
 
 

@@ -3,9 +3,10 @@
 from cuvision._core.arrays import take_named_arrays
 from cuvision._core.devices import backend_for, full_beside
 from cuvision._core.dtypes import FLOAT32, Array
-from cuvision._core.frameworks import to_framework
+from cuvision._core.operation import operation
 
 
+@operation("masks")
 def masks_to_boxes(masks: Array) -> Array:
     """The xyxy box around the pixels of each mask that are not zero.
 
@@ -28,7 +29,7 @@ def masks_to_boxes(masks: Array) -> Array:
     >>> cuvision.masks_to_boxes(masks)
     array([[3., 2., 6., 4.]], dtype=float32)
     """
-    like, op = masks, "masks_to_boxes"
+    op = "masks_to_boxes"
     (masks,) = take_named_arrays(op, {"masks": masks}, "fiub")
     if masks.ndim != 3:
         remedies = {2: "; for one mask pass masks[None]", 4: "; for [N, 1, H, W] pass masks[:, 0]"}
@@ -36,5 +37,5 @@ def masks_to_boxes(masks: Array) -> Array:
             f"{op}: masks must be [N, H, W], got {masks.shape}{remedies.get(masks.ndim, '')}"
         )
     if masks.size == 0:
-        return to_framework(full_beside(masks, (len(masks), 4), FLOAT32), like)
-    return to_framework(backend_for(masks, op)(masks), like)
+        return full_beside(masks, (len(masks), 4), FLOAT32)
+    return backend_for(masks, op)(masks)

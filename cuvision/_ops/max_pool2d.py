@@ -5,9 +5,11 @@ from typing import Any
 
 from cuvision._core.checks import check_flag
 from cuvision._core.dtypes import Array
+from cuvision._core.operation import operation
 from cuvision._ops import pool_family
 
 
+@operation("input")
 def max_pool2d(
     input: Array,
     kernel_size: int | Sequence[int],
@@ -54,9 +56,10 @@ def max_pool2d(
     job = pool_family.take_job(
         op, {"input": input}, kernel_size, stride, padding, dilation, ceil_mode, layout
     )
-    return pool_family.forward(job, None, check_flag(op, "return_indices", return_indices), input)
+    return pool_family.forward(job, None, check_flag(op, "return_indices", return_indices))
 
 
+@operation("grad_output", "input")
 def max_pool2d_backward(
     grad_output: Array,
     input: Array,
@@ -97,4 +100,4 @@ def max_pool2d_backward(
     job = pool_family.take_job(
         op, arrays, kernel_size, stride, padding, dilation, ceil_mode, layout
     )
-    return pool_family.backward(op, job, None, deterministic, grad_output)
+    return pool_family.backward(op, job, None, deterministic)

@@ -13,19 +13,19 @@ from cuvision._core.checks import check_flag
 from cuvision._core.devices import (
     backend_for,
     converted,
-    device_of,
     full_beside,
     new_result,
     readable_beside,
 )
 from cuvision._core.dtypes import Array, compute_dtype
-from cuvision._core.frameworks import to_framework
 from cuvision._core.gradients import MSDeformAttnGradients
 from cuvision._core.images import check_data
+from cuvision._core.operation import operation
 
 _DIFFERENTIABLE = ("value", "sampling_locations", "attention_weights")
 
 
+@operation("value", "sampling_locations", "attention_weights")
 def ms_deform_attn(
     value: Array,
     spatial_shapes: Sequence[Sequence[int]],
@@ -66,7 +66,7 @@ def ms_deform_attn(
     >>> cuvision.ms_deform_attn(value, [(2, 2), (1, 1)], centres, weights)
     array([[[57.5]]], dtype=float32)
     """
-    like, op = value, "ms_deform_attn"
+    op = "ms_deform_attn"
     value, locations, weights = take_arrays(
         op, value=value, sampling_locations=sampling_locations, attention_weights=attention_weights
     )
@@ -77,9 +77,10 @@ def ms_deform_attn(
         backend_for(value, op)(attention, result.reshape(*shape[:2], *value.shape[2:]))
     else:
         result = full_beside(value, shape, value.dtype)
-    return to_framework(result, like)
+    return result
 
 
+@operation("grad_output", "value", "sampling_locations", "attention_weights")
 def ms_deform_attn_backward(
     grad_output: Array,
     value: Array,
@@ -148,7 +149,7 @@ def ms_deform_attn_backward(
         dtype = gradient_dtype(argument.dtype, compute_dtype(value.dtype))
         if gradient is None:
             gradient = full_beside(value, argument.shape, dtype)
-        return to_framework(converted(gradient.reshape(argument.shape), dtype), grad_output)
+        return converted(gradient.reshape(argument.shape), dtype)
 
     fields = zip(wanted, computed, arguments, strict=True)
     return MSDeformAttnGradients(*(finished(*pair) if wants else None for wants, *pair in fields))
@@ -177,8 +178,7 @@ def _check_attention(
     flat = batch, shape[1], math.prod(shape[2:5])
     if flat[2] >= AXIS_LIMIT:
         raise ValueError(f"{op}: a query must have fewer than 2**31 samples, got {flat[2]}")
-    with device_of(value):
-        locations, weights = locations.reshape(*flat, 2), weights.reshape(flat)
+    locations, weights = locations.reshape(*flat, 2), weights.reshape(flat)
     return Attention(
         value, sizes, readable_beside(locations, value), readable_beside(weights, value)
     )

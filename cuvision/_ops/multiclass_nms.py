@@ -14,19 +14,20 @@ from cuvision._core.detections import Detections, field_shapes
 from cuvision._core.devices import (
     backend_for,
     converted,
-    device_of,
     full_beside,
     module_of,
     new_result,
 )
 from cuvision._core.dtypes import INDEX, Array, DType, compute_dtype, exact_float_dtype
-from cuvision._core.frameworks import to_framework
+from cuvision._core.operation import operation
+from cuvision._core.placeholders import array_code, derived
 from cuvision._core.suppression import Selection, check_suppression
 
 _OP = "multiclass_nms"
 _IMAGE_LIMIT = 2**24  # each takes a block, and ROCm launches no more
 
 
+@operation("boxes", "scores", values=("iou_threshold", "score_threshold"))
 def multiclass_nms(
     boxes: Array,
     scores: Array,
@@ -91,7 +92,6 @@ def multiclass_nms(
     >>> found.counts, found.labels, found.indices
     (array([1]), array([[56, -1, -1]]), array([[17, -1, -1]]))
     """
-    like = boxes
     boxes, scores = take_arrays(_OP, boxes=boxes, scores=scores)
     width = WIDTHS[check_choice(_OP, "fmt", fmt, FORMATS)]
     boxes = _check_shapes(boxes, scores, fmt)
@@ -100,7 +100,7 @@ def multiclass_nms(
     score_type = exact_float_dtype(scores.dtype)
     per_class = _check_cap("max_per_class", max_per_class)
     selection = Selection(
-        _least_score(score_threshold, compute_dtype(score_type)),
+        derived(_least_score, score_threshold, compute_dtype(score_type)),
         _check_cap("pre_nms_top_k", pre_nms_top_k),
         per_class,
         min(limit, per_class * scores.shape[2]),
@@ -116,25 +116,24 @@ def multiclass_nms(
         fields = [new_result(boxes, *field) for field in zip(shapes, written, strict=True)]
         backend_for(boxes, _OP)(*readable, rule, selection, tuple(fields))
         for place, given in enumerate((boxes, scores)):
-            if given is not readable[place]:  # the floats may have been rounded
+            if given is readable[place]:
+                fields[place] = converted(fields[place], dtypes[place])
+            else:  # the floats may have been rounded; `autocast` leaves such types alone
                 fields[place] = _gather(given, fields[2], fields[3])
-            fields[place] = converted(fields[place], dtypes[place])
     else:
         empty = zip(shapes, (*dtypes, INDEX, INDEX, INDEX), (0, 0, -1, -1, 0), strict=True)
         fields = [full_beside(boxes, *field) for field in empty]
-    if type(like) is not type(boxes):
-        fields = [to_framework(field, like) for field in fields]
     return Detections(*fields)
 
 
+@array_code
 def _gather(given: Array, labels: Array, indices: Array) -> Array:
     """The detections' entries of [B, N, C or 1, ...] boxes or scores, padded with 0."""
     xp = module_of(given)
-    with device_of(given):
-        images = xp.arange(len(given))[:, None]
-        picked = given[images, indices, labels if given.shape[2] > 1 else 0]
-        is_kept = (indices >= 0).reshape(indices.shape + (1,) * (given.ndim - 3))
-        return xp.ascontiguousarray(xp.where(is_kept, picked, given.dtype.type(0)))
+    images = xp.arange(len(given))[:, None]
+    picked = given[images, indices, labels if given.shape[2] > 1 else 0]
+    is_kept = (indices >= 0).reshape(indices.shape + (1,) * (given.ndim - 3))
+    return xp.ascontiguousarray(xp.where(is_kept, picked, given.dtype.type(0)))
 
 
 def _check_shapes(boxes: Array, scores: Array, fmt: str) -> Array:

@@ -7,12 +7,14 @@ from typing import Any
 
 from cuvision._core.checks import check_integer, is_sequence
 from cuvision._core.dtypes import Array
+from cuvision._core.operation import operation
 from cuvision._core.regions import ALIGN, MAX_LEVELS, Level, check_bins, check_scale
 from cuvision._ops.roi_family import backward, forward
 
 _LEEWAY = 1e-6  # octaves by which a region may fall short of a level, as in torchvision
 
 
+@operation("features", "boxes", "out", leads_with_list=True)
 def multiscale_roi_align(
     features: Sequence[Array],
     boxes: Array | Sequence[Array],
@@ -64,6 +66,7 @@ def multiscale_roi_align(
     return forward(op, levels, boxes, bins, layout, out)
 
 
+@operation("grad_output", "features", "boxes")
 def multiscale_roi_align_backward(
     grad_output: Array,
     features: Sequence[Array],

@@ -5,10 +5,11 @@ from typing import Any
 from cuvision._core.checks import check_integer
 from cuvision._core.devices import backend_for, full_beside
 from cuvision._core.dtypes import INDEX, Array
-from cuvision._core.frameworks import to_framework
+from cuvision._core.operation import operation
 from cuvision._core.suppression import check_suppression, take_scored_boxes
 
 
+@operation("boxes", "scores", values=("iou_threshold",))
 def nms(
     boxes: Array,
     scores: Array,
@@ -52,12 +53,12 @@ def nms(
     >>> cuvision.nms(boxes, [0.8, 0.9, 0.3], 0.5)
     array([1, 2])
     """
-    like = boxes
     boxes, scores = take_scored_boxes("nms", fmt, boxes=boxes, scores=scores)
     kept = _suppress("nms", boxes, scores, None, iou_threshold, fmt, metric, max_detections)
-    return to_framework(kept, like)
+    return kept
 
 
+@operation("boxes", "scores", "idxs", values=("iou_threshold",))
 def batched_nms(
     boxes: Array,
     scores: Array,
@@ -92,10 +93,10 @@ def batched_nms(
     >>> cuvision.batched_nms(boxes, [0.8, 0.9, 0.7], [3, 5, 3], 0.5)
     array([1, 0])
     """
-    like, op = boxes, "batched_nms"
+    op = "batched_nms"
     boxes, scores, labels = take_scored_boxes(op, fmt, boxes=boxes, scores=scores, idxs=idxs)
     kept = _suppress(op, boxes, scores, labels, iou_threshold, fmt, metric, max_detections)
-    return to_framework(kept, like)
+    return kept
 
 
 def _suppress(

@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 from cuvision._core.arrays import take_named_arrays
 from cuvision._core.backward import check_grad_output
 from cuvision._core.checks import check_flag
-from cuvision._core.devices import backend_for, device_of, new_result
+from cuvision._core.devices import backend_for, new_result
 from cuvision._core.dtypes import INDEX, Array
-from cuvision._core.frameworks import to_framework
 from cuvision._core.images import Form, check_form
 from cuvision._core.pooling import Divisor, Pooling
 from cuvision._core.windows import Window, check_pair, slide, span_of
@@ -52,24 +51,21 @@ def take_job(
     return Job(images, form, window, shape, planes)
 
 
-def forward(job: Job, divisor: Divisor | None, with_indices: bool, like: Any) -> Any:
+def forward(job: Job, divisor: Divisor | None, with_indices: bool) -> Any:
     images, form, window, shape, _ = job
     dtypes = (images.dtype, INDEX) if with_indices else (images.dtype,)
     results = [new_result(images, shape, dtype) for dtype in dtypes]
     if images.size:
         run = backend_for(images, "pool")
-        with device_of(images):
-            run(images, Pooling(window, divisor), *map(form.planes, results))
-    results = [to_framework(result, like) for result in results]
+        run(images, Pooling(window, divisor), *map(form.planes, results))
     return tuple(results) if with_indices else results[0]
 
 
-def backward(op: str, job: Job, divisor: Divisor | None, deterministic: Any, like: Any) -> Array:
+def backward(op: str, job: Job, divisor: Divisor | None, deterministic: Any) -> Array:
     check_flag(op, "deterministic", deterministic)
     images, form, window, _, grads = job
     gradient = new_result(images, form.shape_of(images), images.dtype)
     if images.size:
         run = backend_for(images, "pool_backward")
-        with device_of(images):
-            run(grads, images, Pooling(window, divisor), form.planes(gradient))
-    return to_framework(gradient, like)
+        run(grads, images, Pooling(window, divisor), form.planes(gradient))
+    return gradient

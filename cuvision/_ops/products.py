@@ -12,7 +12,7 @@ import numpy as np
 
 from cuvision._core.blocks import Block, blocks_of
 from cuvision._core.convolutions import Convolution
-from cuvision._core.devices import module_of, new_array
+from cuvision._core.devices import backend_for, new_array
 from cuvision._core.dtypes import FLOAT16, Array, DType, compute_dtype
 from cuvision._core.images import as_planes
 from cuvision._core.staging import channels_last, copy_images, filling, pixels_of
@@ -48,8 +48,11 @@ def multiply(first: Array, second: Array, out: Array | None = None) -> Array:
     """Stacks of matrices. CuPy would copy a transposed stack, but not a transposed matrix."""
     if len(first) == len(second) == 1 and first.ndim == second.ndim == 3:
         return multiply(first[0], second[0], None if out is None else out[0])[None]
-    with np.errstate(all="ignore"):
-        return module_of(first).matmul(first, second, out=out)
+    if out is None:
+        stack = max(first.shape[:-2], second.shape[:-2])
+        out = new_array(first, (*stack, first.shape[-2], second.shape[-1]), first.dtype)
+    backend_for(out, "multiply")(first, second, out)
+    return out
 
 
 def accumulate(total: Array | None, term: Array) -> Array:

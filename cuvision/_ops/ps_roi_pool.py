@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 
 from cuvision._core.dtypes import Array
+from cuvision._core.operation import operation
 from cuvision._core.regions import MEAN, check_bins, single_level
 from cuvision._ops.roi_family import backward, forward
 
 
+@operation("input", "boxes", "out")
 def ps_roi_pool(
     input: Array,
     boxes: Array | Sequence[Array],
@@ -43,6 +45,7 @@ def ps_roi_pool(
     return forward(op, single_level(op, input, spatial_scale), boxes, bins, layout, out)
 
 
+@operation("grad_output", "input", "boxes")
 def ps_roi_pool_backward(
     grad_output: Array,
     input: Array,

@@ -3,7 +3,7 @@
 from typing import Any
 
 from cuvision._core.batches import joined
-from cuvision._core.devices import backend_for, device_of, module_of, new_array, new_result
+from cuvision._core.devices import assign, backend_for, new_array, new_result
 from cuvision._core.dtypes import Array, compute_dtype
 from cuvision._core.images import as_planes, check_layout, check_result_dtype, result_shape
 from cuvision._core.outputs import take_output
@@ -66,14 +66,12 @@ def resample(
         return
     dense = new_array(planes, planes.shape, planes.dtype)
     resample(op, images, source, sampling, tones, dense)
-    with device_of(planes):
-        planes[...] = dense
+    planes[...] = dense
 
 
 def _filled_pixels(images: Array, fill: float | Array) -> Array:
     """For images with no pixels, one each that samples as the outside does."""
-    xp, size = module_of(images), [1] * (images.ndim - 2)
+    size = [1] * (images.ndim - 2)
     pixels = new_array(images, (*images.shape[:2], *size), compute_dtype(images.dtype))
-    with device_of(images):
-        pixels[...] = xp.asarray(fill).reshape(-1, *size)
+    assign(pixels.swapaxes(1, -1), fill)
     return pixels

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from cuvision._core.dtypes import Array
+from cuvision._core.operation import operation
 from cuvision._core.regions import ALIGN, check_bins, single_level
 from cuvision._ops.roi_family import backward, forward
 
 
+@operation("input", "boxes", "out")
 def roi_align(
     input: Array,
     boxes: Array | Sequence[Array],
@@ -75,6 +77,7 @@ def roi_align(
     )
 
 
+@operation("grad_output", "input", "boxes")
 def roi_align_backward(
     grad_output: Array,
     input: Array,

@@ -6,7 +6,6 @@ from cuvision._core.backward import check_grad_output
 from cuvision._core.checks import check_flag
 from cuvision._core.devices import backend_for, full_beside, new_result
 from cuvision._core.dtypes import Array
-from cuvision._core.frameworks import to_framework
 from cuvision._core.images import (
     as_planes,
     check_layout,
@@ -53,7 +52,7 @@ def forward(
         if not images.size or len(levels) > 1:
             levels = [level._replace(images=with_pixels(level.images)) for level in levels]
         backend_for(images, "roi_forward")(levels, regions, bins, as_planes(result, channels_last))
-    return to_framework(result, next(iter(inputs.values())).images) if out is None else out
+    return result
 
 
 def backward(
@@ -83,7 +82,7 @@ def backward(
             gradient = run(planes, level, regions, bins, channels_last, dtype, deterministic)
         else:
             gradient = full_beside(grads, shape_of(level.images, channels_last), dtype)
-        gradients.append(to_framework(gradient, grad_output))
+        gradients.append(gradient)
     return gradients
 
 

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 
 from cuvision._core.dtypes import Array
+from cuvision._core.operation import operation
 from cuvision._core.regions import MAX, check_bins, single_level
 from cuvision._ops.roi_family import backward, forward
 
 
+@operation("input", "boxes", "out")
 def roi_pool(
     input: Array,
     boxes: Array | Sequence[Array],
@@ -46,6 +48,7 @@ def roi_pool(
     return forward(op, single_level(op, input, spatial_scale), boxes, bins, layout, out)
 
 
+@operation("grad_output", "input", "boxes")
 def roi_pool_backward(
     grad_output: Array,
     input: Array,

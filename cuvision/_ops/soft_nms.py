@@ -1,16 +1,20 @@
 """Soft non-maximum suppression."""
 
+from typing import Any
+
 from cuvision._core.boxes import FORMATS
 from cuvision._core.casting import geometry_dtype
 from cuvision._core.checks import check_choice, check_fraction, check_number, check_threshold
 from cuvision._core.devices import backend_for, converted, full_beside
-from cuvision._core.dtypes import INDEX, Array, compute_dtype, is_float
-from cuvision._core.frameworks import to_framework
+from cuvision._core.dtypes import INDEX, Array, DType, compute_dtype, is_float
+from cuvision._core.operation import operation
+from cuvision._core.placeholders import derived
 from cuvision._core.suppression import Decay, take_scored_boxes
 
 _IS_LINEAR = {"gaussian": False, "linear": True}
 
 
+@operation("boxes", "scores", "idxs", values=("sigma", "iou_threshold", "score_threshold"))
 def soft_nms(
     boxes: Array,
     scores: Array,
@@ -63,26 +67,36 @@ def soft_nms(
     >>> cuvision.soft_nms(boxes, [0.9, 0.8, 0.5], method="linear")
     (array([0, 2, 1]), array([0.9, 0.5, 0.4]))
     """
-    like, op = boxes, "soft_nms"
+    op = "soft_nms"
     labelled = {} if idxs is None else {"idxs": idxs}
     boxes, scores, *labels = take_scored_boxes(op, fmt, boxes=boxes, scores=scores, **labelled)
     is_linear = check_choice(op, "method", method, _IS_LINEAR)
+    real = compute_dtype(scores.dtype)
+    decay = derived(_check_decay, op, is_linear, sigma, iou_threshold, score_threshold, real)
+    dtype = geometry_dtype(scores.dtype) if is_float(scores.dtype) else real
+    if not len(boxes):
+        return full_beside(boxes, (0,), INDEX), full_beside(boxes, (0,), dtype)
+    run = backend_for(boxes, op)
+    arrays = boxes, converted(scores, real), labels[0] if labels else None
+    indices, decayed = run(*arrays, FORMATS[fmt], decay)
+    return indices, decayed if dtype == real else derived(converted, decayed, dtype)
+
+
+def _check_decay(
+    op: str,
+    is_linear: bool,
+    sigma: Any,
+    iou_threshold: Any,
+    score_threshold: Any,
+    real: DType,
+) -> Decay:
     sigma = check_number(op, "sigma", sigma)
     if not sigma > 0:
         raise ValueError(f"{op}: sigma must be above 0, got {sigma}")
     iou_threshold = check_fraction(op, "iou_threshold", iou_threshold)
-    real = compute_dtype(scores.dtype)
-    decay = Decay(
-        FORMATS[fmt],
+    return Decay(
         is_linear,
         check_threshold(op, "sigma", sigma, real),
-        iou_threshold if is_linear else 0.0,
         check_threshold(op, "score_threshold", score_threshold, real),
+        iou_threshold if is_linear else 0.0,
     )
-    dtype = geometry_dtype(scores.dtype) if is_float(scores.dtype) else real
-    if len(boxes):
-        run = backend_for(boxes, op)
-        indices, decayed = run(boxes, converted(scores, real), labels[0] if labels else None, decay)
-    else:
-        indices, decayed = full_beside(boxes, (0,), INDEX), full_beside(boxes, (0,), dtype)
-    return to_framework(indices, like), to_framework(converted(decayed, dtype), like)

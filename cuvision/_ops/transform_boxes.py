@@ -3,14 +3,15 @@
 from cuvision._core.boxes import FORMATS, as_floats, check_boxes
 from cuvision._core.casting import geometry_dtype
 from cuvision._core.checks import check_choice, check_flag
-from cuvision._core.devices import backend_for, converted, device_of, new_result
+from cuvision._core.devices import backend_for, converted, new_result
 from cuvision._core.dtypes import Array
-from cuvision._core.frameworks import to_framework
-from cuvision._core.matrices import Mapping, joint_batch, take_mapped, take_matrix
+from cuvision._core.matrices import Mapping, as_batch, joint_batch, take_mapped, take_matrix
+from cuvision._core.operation import operation
 
 _EDGE_SHIFT = 0.5  # pixel i is centred on i for a matrix, and spans [i, i + 1] for a box
 
 
+@operation("boxes", "matrix", values=("matrix",))
 def transform_boxes(
     boxes: Array, matrix: Array, *, inverse: bool = False, fmt: str = "xyxy"
 ) -> Array:
@@ -49,21 +50,20 @@ def transform_boxes(
     >>> cuvision.transform_boxes([[0, 140, 640, 500]], matrix, inverse=True)
     array([[   0.,    0., 1280.,  720.]], dtype=float32)
     """
-    like, op = boxes, "transform_boxes"
+    op = "transform_boxes"
     box_format = check_choice(op, "fmt", fmt, FORMATS)
     inverts = check_flag(op, "inverse", inverse)
     boxes = check_boxes(op, "boxes", take_mapped(op, "boxes", boxes, matrix), fmt, "...")
     matrices = take_matrix(op, matrix, "boxes", boxes)
     if matrices.ndim == 2:
-        matrices, boxes, shape = matrices[None], boxes[None], boxes.shape
+        matrices, boxes, shape = as_batch(matrices), boxes[None], boxes.shape
     else:
         boxes = boxes if boxes.ndim > 2 else boxes[None]
         shape = joint_batch(op, "boxes", len(boxes), len(matrices)), *boxes.shape[1:]
     boxes = as_floats(converted(boxes, geometry_dtype(boxes.dtype)))
     result = new_result(boxes, shape, boxes.dtype)
     if result.size:
-        with device_of(boxes):
-            boxes = boxes.reshape(len(boxes), -1, shape[-1])
+        boxes = boxes.reshape(len(boxes), -1, shape[-1])
         out = result.reshape(-1, *boxes.shape[1:])
         backend_for(boxes, op)(boxes, Mapping(matrices, inverts, _EDGE_SHIFT), box_format, out)
-    return to_framework(result, like)
+    return result

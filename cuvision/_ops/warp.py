@@ -5,14 +5,23 @@ from typing import Any
 
 from cuvision._core.checks import check_flag, check_size
 from cuvision._core.dtypes import Array
-from cuvision._core.frameworks import to_framework
 from cuvision._core.images import check_images
-from cuvision._core.matrices import Mapping, joint_batch, take_mapped, take_matrix
+from cuvision._core.matrices import Mapping, as_batch, joint_batch, take_mapped, take_matrix
+from cuvision._core.operation import operation
 from cuvision._core.sampling import check_sampling
 from cuvision._core.tones import take_tones
 from cuvision._ops.resampling import check_pixels, resample, take_result
 
 
+@operation(
+    "input",
+    "matrix",
+    "fill",
+    "scale",
+    "offset",
+    "out",
+    values=("matrix", "fill", "scale", "offset"),
+)
 def warp(
     input: Array,
     matrix: Array,
@@ -83,7 +92,7 @@ def warp(
     images = take_mapped(op, "input", input, matrix)
     images, _ = check_images(op, images, layout, takes_uint8=True)
     matrix = take_matrix(op, matrix, "input", images)
-    matrices = matrix if matrix.ndim == 3 else matrix[None]
+    matrices = as_batch(matrix)
     shape = joint_batch(op, "input", len(images), len(matrices)), *size
     check_pixels(op, images, sampling, shape)
     tones = take_tones(op, images, sampling, fill, scale, offset)
@@ -91,4 +100,4 @@ def warp(
         op, images, shape, layout, out_layout, dtype, out, tones, matrix=matrix
     )
     resample(op, images, Mapping(matrices, inverts, 0), sampling, tones, planes)
-    return to_framework(result, input) if out is None else out
+    return result

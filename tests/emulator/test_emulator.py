@@ -190,6 +190,41 @@ def test_denormals_are_flushed(launch, out):
     assert out.tolist() == [2] * 64
 
 
+def test_deferred_work_runs_only_when_it_is_waited_for(cupy, races):
+    writer, reader = (cupy.cuda.Stream(non_blocking=True) for _ in range(2))
+    flag = cupy.zeros(1, "i4")
+    cupy.cuda.Device().synchronize()
+    with writer:
+        flag.fill(1)
+        written = writer.record()
+        flag.fill(2)
+    assert (flag.get(reader).item(), writer.done, written.done) == (0, False, False)
+    reader.wait_event(written)
+    assert (flag.get(reader).item(), writer.done, written.done) == (1, False, True)
+    assert (flag.get(writer).item(), writer.done) == (2, True)
+
+
+@pytest.mark.parametrize(("non_blocking", "last"), [(True, 1), (False, 2)])
+def test_later_work_goes_first_unless_the_default_stream_orders_it(cupy, races, non_blocking, last):
+    flag = cupy.full(1, 1, "i4")
+    with cupy.cuda.Stream(non_blocking=non_blocking):
+        flag.fill(2)
+    cupy.cuda.Device().synchronize()
+    assert flag.item() == last
+
+
+def test_a_deferred_fault_is_reported_by_the_wait(cupy, launch, out, races):
+    launch("int* out", "out[1 << 28] = 1;", out)
+    with failure("out-of-bounds write"):
+        cupy.cuda.Device().synchronize()
+
+
+def test_library_calls_are_deferred_too(cupy, races):
+    matrix = cupy.asarray([[3.0, 1.0], [2.0, 4.0]])
+    order, product = cupy.argsort(matrix), cupy.matmul(matrix, matrix.T)
+    assert (order.tolist(), product.tolist()) == ([[1, 0], [0, 1]], [[10, 10], [10, 20]])
+
+
 def test_cupys_own_kernels_run(cupy):
     values = np.arange(-300, 700, dtype=np.float32)
     device = cupy.asarray(values)

@@ -1,12 +1,11 @@
-// Devices, streams, events and errors. Work is done as it is issued, so waits return at once.
-#include <chrono>
+// Devices and errors.
 #include <cstdarg>
 #include <cstdio>
 #include <cstring>
 
 #include "emulator.h"
 
-emulator::Settings emulator_settings = {64, emulator::SHUFFLED, 1, 0, 1};
+emulator::Settings emulator_settings = {64, emulator::SHUFFLED, 1, 0, 1, 0};
 emulator::Counters emulator_counters;
 
 namespace emulator {
@@ -16,25 +15,9 @@ thread_local int current_device;
 
 namespace {
 
-constexpr int DEVICES = 2, VERSION = 70000000;
+constexpr int VERSION = 70000000;
 
 thread_local char last_error[1024];
-
-struct Stream {
-  int device;
-};
-using Event = std::chrono::steady_clock::time_point;
-
-Status count_sync() {
-  HOLD_LOCK;
-  ++emulator_counters.syncs;
-  return refuse_in_capture("a sync");
-}
-
-template <class T> Status answer(T* where, T value) {
-  *where = value;
-  return SUCCESS;
-}
 
 }  // namespace
 
@@ -74,7 +57,6 @@ Status hipSetDevice(int device) {
   return answer(&current_device, device);
 }
 Status hipDeviceCanAccessPeer(int* can, int, int) { return answer(can, 0); }
-Status hipDeviceSynchronize() { return count_sync(); }
 
 Status hipDeviceGetAttribute(int* value, int attribute, int) {
   enum { L2_BYTES = 19, MAJOR = 23, BLOCK_THREADS = 56, MINOR = 61, PROCESSORS = 63, SHARED_BYTES = 74, WARP = 87 };
@@ -99,30 +81,16 @@ Status hipGetDevicePropertiesR0600(char* properties, int) {
   return SUCCESS;
 }
 
-Status hipStreamCreate(Stream** stream) { return answer(stream, new Stream{current_device}); }
-Status hipStreamCreateWithFlags(Stream** stream, unsigned) { return hipStreamCreate(stream); }
-Status hipStreamCreateWithPriority(Stream** stream, unsigned, int) { return hipStreamCreate(stream); }
-Status hipStreamDestroy(Stream* stream) { return delete stream, SUCCESS; }
-// Handles up to 2 name the current device's default streams.
-int hipGetStreamDeviceId(Stream* stream) { return uintptr_t(stream) <= 2 ? current_device : stream->device; }
-Status hipStreamSynchronize(Stream*) { return count_sync(); }
-Status hipStreamQuery(Stream*) { return SUCCESS; }
-Status hipStreamIsCapturing(Stream*, int* status) { return answer(status, 0); }
-Status hipStreamWaitEvent(Stream*, Event*, unsigned) {
-  HOLD_LOCK;
-  ++emulator_counters.stream_waits;
-  return SUCCESS;
-}
-
-Status hipEventCreate(Event** event) { return answer(event, new Event); }
-Status hipEventCreateWithFlags(Event** event, unsigned) { return hipEventCreate(event); }
-Status hipEventDestroy(Event* event) { return delete event, SUCCESS; }
-Status hipEventRecord(Event* event, Stream*) { return answer(event, std::chrono::steady_clock::now()); }
-Status hipEventQuery(Event*) { return SUCCESS; }
-Status hipEventSynchronize(Event*) { return count_sync(); }
-Status hipEventElapsedTime(float* milliseconds, Event* start, Event* stop) {
-  return answer(milliseconds, std::chrono::duration<float, std::milli>(*stop - *start).count());
-}
+// What CuPy's matmul calls. They do nothing, and serve only to time its share of the host.
+#define TIMED_ONLY(name) \
+  Status name() { return emulator_settings.runs_kernels ? emulator_unsupported(#name) : SUCCESS; }
+TIMED_ONLY(hipblasCreate)
+TIMED_ONLY(hipblasSetStream)
+TIMED_ONLY(hipblasSgemm)
+TIMED_ONLY(hipblasSgemmStridedBatched)
+TIMED_ONLY(hipblasGemmEx)
+TIMED_ONLY(hipblasGemmStridedBatchedEx)
+Status hipblasDestroy() { return SUCCESS; }
 
 }  // extern "C"
 }  // namespace emulator

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <mutex>
+#include <vector>
 
 #include "../include/launch.h"
 
@@ -16,6 +17,7 @@ enum Status {
   OUT_OF_MEMORY = 2,
   INVALID_DEVICE = 101,
   NOT_FOUND = 500,
+  NOT_READY = 600,
   LAUNCH_FAILURE = 719,
   NOT_SUPPORTED = 801,
 };
@@ -24,13 +26,12 @@ enum Order { FORWARD, REVERSED, SHUFFLED };
 
 // `Settings` and `Counters` are mirrored in control.py.
 struct Settings {
-  int warp_size, order, detects_races, counts_sectors, runs_kernels;
+  int warp_size, order, detects_races, counts_sectors, runs_kernels, defers;
 };
 
 struct Counters {
   int64_t launches, syncs, stream_waits, uploads, sorts, matmuls;
   int64_t bytes_in_use, peak_bytes, last_device, last_stream;
-  int64_t first_launch_time, last_launch_time;  // the first is set only where it is 0
   int64_t sectors[2], distinct_bytes[2];  // read, and written
 };
 
@@ -38,10 +39,16 @@ struct Counters {
 extern std::recursive_mutex big_lock;
 #define HOLD_LOCK std::lock_guard<std::recursive_mutex> held(emulator::big_lock)
 
+constexpr int DEVICES = 2;
 extern thread_local int current_device;
 
 // Keeps a message for hipGetErrorString, and returns `status`.
 [[gnu::format(printf, 2, 3)]] Status fail(Status status, const char* format, ...);
+
+template <class T> Status answer(T* where, T value) {
+  *where = value;
+  return SUCCESS;
+}
 
 // memory.cpp
 struct Allocation {
@@ -51,10 +58,15 @@ struct Allocation {
 };
 const Allocation* allocation_at(uintptr_t address);
 
-// graphs.cpp
-// Whether a graph is being captured. If so, `work` is kept for it and is not to be done now.
-bool is_captured(std::function<Status()> work);
-// Fails while a graph is being captured, which cannot hold this.
+// streams.cpp
+struct Stream;
+using Work = std::function<Status()>;
+using Graph = std::vector<Work>;
+// Does `work`, queues it, or adds it to the graph that the stream is capturing.
+Status issue(Stream* stream, Work work);
+Status finish_stream(Stream* stream);
+Status finish_device(int device);
+bool is_capturing(Stream* stream);
 Status refuse_in_capture(const char* what);
 
 // scheduler.cpp

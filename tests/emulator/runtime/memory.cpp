@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <map>
+#include <string>
 
 #include "emulator.h"
 
@@ -38,7 +39,8 @@ Status hipMalloc(void** pointer, size_t size) {
   HOLD_LOCK;
   if (size > DEVICE_BYTES || posix_memalign(pointer, ALIGNMENT, size + MARGIN))
     return fail(OUT_OF_MEMORY, "cannot allocate %zu bytes", size);
-  memset(*pointer, 0xff, size);  // NaN as any float, and -1 as any integer
+  // NaN as any float, and -1 as any integer. With no kernels to write it, a count must read as 0.
+  memset(*pointer, emulator_settings.runs_kernels ? 0xff : 0, size);
   allocations[uintptr_t(*pointer)] = {uintptr_t(*pointer), size, current_device};
   emulator_counters.bytes_in_use += size;
   emulator_counters.peak_bytes = std::max(emulator_counters.peak_bytes, emulator_counters.bytes_in_use);
@@ -50,10 +52,11 @@ Status hipFree(void* pointer) {
   if (!pointer) return SUCCESS;
   const auto found = allocations.find(uintptr_t(pointer));
   if (found == allocations.end()) return fail(INVALID_VALUE, "%p is not an allocation", pointer);
+  const Status status = finish_device(found->second.device);  // as the real call waits
   emulator_counters.bytes_in_use -= found->second.size;
   allocations.erase(found);
   free(pointer);
-  return SUCCESS;
+  return status;
 }
 
 Status hipHostMalloc(void** pointer, size_t size, unsigned) {
@@ -65,35 +68,42 @@ Status hipHostFree(void* pointer) {
   return SUCCESS;
 }
 
-Status hipMemcpyAsync(void* target, const void* source, size_t size, int, void*) {
+Status hipMemcpyAsync(void* target, const void* source, size_t size, int, Stream* stream) {
   HOLD_LOCK;
   if (check_range(target, size) || check_range(source, size)) return INVALID_VALUE;
-  const bool is_on_device = allocation_at(uintptr_t(source)) && allocation_at(uintptr_t(target));
-  if (!is_on_device && refuse_in_capture("a copy to or from the host")) return NOT_SUPPORTED;
-  if (is_captured([=] { return hipMemcpyAsync(target, source, size, 0, nullptr); })) return SUCCESS;
-  emulator_counters.uploads += size && !allocation_at(uintptr_t(source));
-  memmove(target, source, size);
-  return SUCCESS;
+  const bool is_upload = !allocation_at(uintptr_t(source)), is_download = !allocation_at(uintptr_t(target));
+  if ((is_upload || is_download) && is_capturing(stream)) return refuse_in_capture("a copy to or from the host");
+  if (!size) return SUCCESS;
+  emulator_counters.uploads += is_upload;
+  if (!is_download && !emulator_settings.runs_kernels) return SUCCESS;
+  // As with pageable memory, the host's side of a copy is over when the call returns.
+  if (is_upload && emulator_settings.defers) {
+    const std::string staged(static_cast<const char*>(source), size);
+    return issue(stream, [=] { return memcpy(target, staged.data(), size), SUCCESS; });
+  }
+  const Status status = issue(stream, [=] { return memmove(target, source, size), SUCCESS; });
+  return status || !is_download ? status : finish_stream(stream);
 }
 
 Status hipMemcpy(void* target, const void* source, size_t size, int kind) {
   HOLD_LOCK;
   ++emulator_counters.syncs;
-  return hipMemcpyAsync(target, source, size, kind, nullptr);
+  const Status status = hipMemcpyAsync(target, source, size, kind, nullptr);
+  return status ? status : finish_stream(nullptr);
 }
 
-Status hipMemcpyPeerAsync(void* target, int, const void* source, int, size_t size, void* stream) {
+Status hipMemcpyPeerAsync(void* target, int, const void* source, int, size_t size, Stream* stream) {
   return hipMemcpyAsync(target, source, size, 0, stream);
 }
 
-Status hipMemset(void* target, int byte, size_t size) {
+Status hipMemsetAsync(void* target, int byte, size_t size, Stream* stream) {
   HOLD_LOCK;
   if (check_range(target, size)) return INVALID_VALUE;
-  if (!is_captured([=] { return hipMemset(target, byte, size); })) memset(target, byte, size);
-  return SUCCESS;
+  if (!emulator_settings.runs_kernels) return SUCCESS;
+  return issue(stream, [=] { return memset(target, byte, size), SUCCESS; });
 }
 
-Status hipMemsetAsync(void* target, int byte, size_t size, void*) { return hipMemset(target, byte, size); }
+Status hipMemset(void* target, int byte, size_t size) { return hipMemsetAsync(target, byte, size, nullptr); }
 
 Status hipMemGetInfo(size_t* available, size_t* total) {
   *total = DEVICE_BYTES, *available = DEVICE_BYTES - emulator_counters.bytes_in_use;

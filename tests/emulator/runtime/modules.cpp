@@ -3,7 +3,6 @@
 #include <link.h>
 
 #include <algorithm>
-#include <chrono>
 #include <list>
 #include <string>
 #include <vector>
@@ -71,7 +70,7 @@ Status check_limits(const Function& function, Dim3 grid, Dim3 block, size_t dyna
 
 extern "C" {
 
-int hipGetStreamDeviceId(void* stream);
+int hipGetStreamDeviceId(Stream* stream);
 
 // The "code object" that compiler.py passes is a path.
 Status hipModuleLoadData(Module** loaded, const char* path) {
@@ -85,7 +84,11 @@ Status hipModuleLoadData(Module** loaded, const char* path) {
   return SUCCESS;
 }
 
-Status hipModuleUnload(Module* module) { return delete module, SUCCESS; }
+Status hipModuleUnload(Module* module) {
+  HOLD_LOCK;
+  const Status status = finish_device(module->device);
+  return delete module, status;
+}
 
 Status hipModuleGetFunction(Function** function, Module* module, const char* name) {
   HOLD_LOCK;
@@ -96,32 +99,25 @@ Status hipModuleGetFunction(Function** function, Module* module, const char* nam
 }
 
 Status hipModuleLaunchKernel(Function* function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
-                             unsigned block_y, unsigned block_z, unsigned shared_bytes, void* stream, void** arguments,
-                             void**) {
+                             unsigned block_y, unsigned block_z, unsigned shared_bytes, Stream* stream,
+                             void** arguments, void**) {
   HOLD_LOCK;
   const Dim3 grid{grid_x, grid_y, grid_z}, block{block_x, block_y, block_z};
   if (Status status = check_limits(*function, grid, block, shared_bytes)) return status;
   if (hipGetStreamDeviceId(stream) != current_device)
     return fail(INVALID_VALUE, "%s: the stream belongs to another device", function->kernel->name);
   ++emulator_counters.launches;
-  emulator_counters.last_launch_time = std::chrono::steady_clock::now().time_since_epoch().count();
-  if (!emulator_counters.first_launch_time) emulator_counters.first_launch_time = emulator_counters.last_launch_time;
-  emulator_counters.last_device = current_device, emulator_counters.last_stream = int64_t(stream);
   if (!emulator_settings.runs_kernels) return SUCCESS;
   std::vector<std::string> values;
   for (int number = 0; number < function->kernel->parameter_count; ++number)
     values.emplace_back(static_cast<char*>(arguments[number]), function->kernel->sizes[number]);
-  const auto launch = [=](void** arguments) {
-    const Module& module = *function->module;
-    return run({function->kernel, arguments, grid, block, shared_memory_of(module), module.shared_bytes, module.start,
-                module.end});
-  };
-  const auto replay = [=]() mutable {
+  return issue(stream, [=]() mutable {
     std::vector<void*> pointers;
     for (std::string& value : values) pointers.push_back(value.data());
-    return launch(pointers.data());
-  };
-  return is_captured(replay) ? SUCCESS : launch(arguments);
+    const Module& module = *function->module;
+    return run({function->kernel, pointers.data(), grid, block, shared_memory_of(module), module.shared_bytes,
+                module.start, module.end});
+  });
 }
 
 }  // extern "C"
