@@ -10,7 +10,7 @@ import numpy as np
 from cuvision._core.allocation import aligned_empty
 from cuvision._core.dtypes import FLOAT32, Array, DType, compute_dtype, is_half
 from cuvision._core.lending import borrow
-from cuvision._core.placeholders import Variable, array_code, derived
+from cuvision._core.placeholders import Placeholder, Variable, array_code, derived
 
 
 def module_of(array: Array) -> Any:
@@ -92,7 +92,9 @@ def broadcast_to(array: Array, shape: tuple[int, ...]) -> Array:
     """An array of that shape already is left as it is, and so stays writable."""
     if array.shape == shape:
         return array
-    return np.broadcast_to(array, shape) if type(array) is np.ndarray else array.broadcast_to(shape)
+    if type(array) is Placeholder:
+        return array.broadcast_to(shape)
+    return module_of(array).broadcast_to(array, shape)
 
 
 def backend_for(array: Array, op: str) -> Any:
