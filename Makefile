@@ -93,11 +93,11 @@ audit: .venv/installed-dev hiprtc ## write the tables of docs/gpu.md anew
 	tests/emulator/run python -m tests.audit
 
 launches: .venv/installed-dev ## time the host's share of a GPU call, under the emulator
-	tests/emulator/run python -m benchmarks.launches
+	tests/emulator/run python -m benchmarks.launches $(ARGS)
 
-gpu-report: .venv/installed-dev $(FOR_GPU) $(BENCH)/installed ## check and time a GPU, into build/gpu-report.md
-	$(ON_A_GPU) $(BIN)/python -m benchmarks.gpu_report --bench-python $(BENCH)/bin/python \
-		--output build/gpu-report.md $(ARGS)
+gpu-report: $(BENCH)/installed ## check and time a GPU, into build/gpu-report.md (installs torch)
+	$(BENCH)/bin/python -m pip install --quiet --editable ".[dev]" $(SANITIZER_$(GPU))
+	$(ON_A_GPU) $(BENCH)/bin/python -m benchmarks.gpu_report --output build/gpu-report.md $(ARGS)
 
 bench: $(BENCH)/installed ## time the ops beside their peers (installs torch)
 	$(BENCH)/bin/python -m benchmarks $(ARGS)
@@ -113,7 +113,7 @@ $(BIN)/python:
 
 .venv/installed-%: pyproject.toml | $(BIN)/python
 	@echo "Installing cuvision[$*] in .venv"
-	$(PIP) install --editable ".[$*]" $(TOOLKIT_$*) $(SANITIZER_$*)
+	$(PIP) install --editable ".[$*]" $(TOOLKIT_$*)
 	@touch $@
 
 $(BENCH)/installed: pyproject.toml

@@ -1,23 +1,11 @@
 """Print the benchmark's tables as Markdown."""
 
 import argparse
+import importlib
 import re
 
-from benchmarks import (
-    boxes,
-    convolutions,
-    cpu,
-    gpu,
-    grid_sample,
-    layers,
-    limits,
-    ms_deform_attn,
-    multiclass_nms,
-    nms,
-    regions,
-    soft_nms,
-    warp,
-)
+from benchmarks import cpu, gpu, limits
+from benchmarks.families import FAMILIES
 
 PARTS = ("cpu", "limits", "gpu")
 
@@ -25,23 +13,26 @@ PARTS = ("cpu", "limits", "gpu")
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--only", choices=PARTS, help="run one part alone")
+    parser.add_argument("--family", choices=FAMILIES, help="run only the rows of these ops")
     parser.add_argument("--match", default="", help="run only rows whose label has this pattern")
     parser.add_argument("--rounds", type=int, default=5, help="rounds of timing (default: 5)")
-    parser.add_argument("--targets", action="store_true", help="run only rows with a GPU target")
+    parser.add_argument("--headline", action="store_true", help="run the main rows, in one form")
     parser.add_argument("--small", action="store_true", help="run a few tiny rows, to rehearse")
     options = parser.parse_args()
     parts = [options.only] if options.only else PARTS
-    modules = (nms, soft_nms, multiclass_nms, boxes, regions, grid_sample, warp, ms_deform_attn)
-    modules += (convolutions, layers)
-    rows = [row for module in modules for row in module.ROWS if re.search(options.match, row.label)]
+    families = [FAMILIES[options.family]] if options.family else FAMILIES.values()
+    modules = [importlib.import_module(f"benchmarks.{name}") for own in families for name in own]
     if options.small:
         rows = [row for module in modules for row in getattr(module, "SMALL_ROWS", [])]
-    rows = [row for row in rows if row.gpu_target or not options.targets]
+    else:
+        rows = [row for module in modules for row in module.ROWS]
+        rows = [row for row in rows if row.is_headline or not options.headline]
+    rows = [row for row in rows if re.search(options.match, row.label)]
     if "cpu" in parts:
         cpu.run(rows, options.rounds)
     if "limits" in parts:
         limits.run(options.rounds)
-    if "gpu" in parts and not gpu.run(rows, options.rounds, options.small):
+    if "gpu" in parts and not gpu.run(rows, options.rounds, not options.headline):
         raise SystemExit(1)
 
 

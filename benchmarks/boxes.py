@@ -9,7 +9,7 @@ import torchvision
 
 import cuvision
 from benchmarks import scenes
-from benchmarks.case import Case, Row
+from benchmarks.case import Case, Row, headline, rotated_iou_obstacle
 
 
 def _row(
@@ -22,7 +22,8 @@ def _row(
         )
 
     # torchvision computes in the boxes' dtype, which in float16 overflows.
-    return Row(f"`{op}`, {label}", build, *targets, gpu_dtypes=("float32",))
+    lacks = rotated_iou_obstacle() if "fmt" in options else ""
+    return Row(f"`{op}`, {label}", build, *targets, gpu_dtypes=("float32",), torch_lacks=lacks)
 
 
 def _sets(rows: int, columns: int) -> Callable[[], tuple[Any, ...]]:
@@ -49,7 +50,7 @@ def _masks() -> tuple[Any, ...]:
 _MASKS = _row("masks_to_boxes", "100×480×640", _masks)
 
 ROWS = [
-    _row("box_iou", "4,000²", _sets(4_000, 4_000), 15),
+    headline(_row("box_iou", "4,000²", _sets(4_000, 4_000), 15)),
     _row("box_iou", "300²", _sets(300, 300)),
     _row("box_iou", "200,000 × 10", _sets(200_000, 10)),
     _row("box_iou", "rotated, 1,000²", _rotated(1_000, 300), 20, fmt="cxcywhr"),

@@ -1,7 +1,7 @@
 """What one row of the benchmark is."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -50,6 +50,24 @@ class Row:
     channels_last: bool = False
     has_one_form: bool = False  # on a GPU too: one layout, one dtype and one batch
     gpu_dtypes: tuple[str, ...] = ("float32", "float16")
+    is_headline: bool = False  # among the first that a GPU's report times
+    is_memory_bound: bool = False
+    torch_lacks: str = ""  # why the installed torch cannot do this; a GPU then times ours alone
+
+
+def headline(row: Row) -> Row:
+    return replace(row, is_headline=True)
+
+
+def rotated_iou_obstacle() -> str:
+    import torch
+    import torchvision
+
+    try:
+        torchvision.ops.box_iou(torch.ones(1, 5), torch.ones(1, 5), fmt="cxcywhr")
+    except (TypeError, ValueError, NotImplementedError):
+        return f"torchvision {torchvision.__version__} has no rotated IoU"
+    return ""
 
 
 def agrees(result: Any, expected: Any, tolerance: float) -> bool:

@@ -10,7 +10,7 @@ import torchvision
 
 import cuvision
 from benchmarks import scenes
-from benchmarks.case import Case, Row
+from benchmarks.case import Case, Row, headline
 from benchmarks.gradients import GRADIENT_DIGESTS, torch_gradients
 from benchmarks.runtimes import RUNTIMES, one_node_model, run_openvino
 from cuvision import nn
@@ -122,11 +122,11 @@ def _deformable_row(
 _ALGORITHMS = "direct", "gemm", "winograd"
 
 ROWS = [
-    _deformable_row("3×3, 128 out", _FEATURES, 1, False, False, 8, 1, 2),
+    headline(_deformable_row("3×3, 128 out", _FEATURES, 1, False, False, 8, 1, 2)),
     _deformable_row("3×3, 8 offset groups, a mask", (1, 64, 90, 161), 8, True, False),
     _deformable_row("3×3, 128 out", _FEATURES, 1, False, True, 10, None, 2),
     _deformable_row("3×3, 8 offset groups, a mask", (1, 64, 90, 161), 8, True, True),
-    _row("3×3, 128 out", _FEATURES, _FILTERS, torch_target=0.7),
+    headline(_row("3×3, 128 out", _FEATURES, _FILTERS, torch_target=0.7)),
     _row("3×3, 128 out", _FEATURES, _FILTERS, channels_last=True),
     *(_row("3×3, 128 out", _FEATURES, _FILTERS, algo=algo) for algo in _ALGORITHMS),
     _row("3×3, 512 out", (1, 512, 25, 38), (512, 512, 3, 3)),

@@ -1,81 +1,145 @@
-"""Run all that takes a real GPU, within eight minutes, and write one Markdown report."""
+"""Check and time a real GPU, and write a Markdown report. It installs nothing and needs no network.
+
+Each part ends within nine minutes, and the first within three.
+"""
 
 import argparse
-import contextlib
 import datetime
+import importlib.util
 import os
-import signal
 import subprocess
 import sys
-import tempfile
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import cuvision
+from benchmarks.families import FAMILIES
+from benchmarks.report_steps import Outcome, Step, run_step
+from cuvision._core.dtypes import FLOAT32
+from cuvision._diagnostics.samples import samples
 
-_ROOT = Path(__file__).parents[1]
-_GRACE_SECONDS = 5  # in which a step that is stopped can print what it has
-_TAIL_LINES = 60
-_EVERY_KERNEL = [sys.executable, "-m", "tests.every_kernel"]
+_TAIL_LINES = 150
+_WHOLE_PART = 520  # seconds, which leaves time to start and to stop
+_WORKERS = min(cuvision.get_num_threads(), 16)
+_PYTHON = [sys.executable, "-m"]
+_EVERY_KERNEL = [*_PYTHON, "tests.every_kernel"]
+_STREAM_TESTS = [f"tests/test_{name}.py" for name in ("streams", "foreign_streams", "serving")]
+_TORCH_TESTS = ["tests/test_torch_streams.py"]
 _IS_REHEARSAL = "CUVISION_EMULATOR" in os.environ
-
-
-class Step(NamedTuple):
-    title: str
-    command: list[str]
-    seconds: float  # and whatever the steps before it left unused
-    obstacle: str = ""  # why it cannot run here
-    prints_markdown: bool = False
-
-
-class Outcome(NamedTuple):
-    verdict: str
-    seconds: float
-    output: str
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu_report", description=__doc__)
-    parser.add_argument("--bench-python", default=sys.executable, help="one that has torchvision")
+    parser.add_argument(
+        "--step", choices=PARTS, help="run this part alone (default: all, in order)"
+    )
     parser.add_argument("--output", type=Path, default=Path("gpu-report.md"))
     options = parser.parse_args()
     info = cuvision.info()
     if "gpu" in info.missing:
         parser.exit(1, f"There is no GPU to report on: {info.missing['gpu']}\n")
-    is_right = write_report(plan(options.bench_python), info, options.output)
+    options.output.parent.mkdir(parents=True, exist_ok=True)
+    parts = [PARTS[name]() for name in ([options.step] if options.step else PARTS)]
+    is_right = write_report(parts, info, options.output)
     print(f"Wrote {options.output}")
     return 0 if is_right else 1
 
 
-def plan(bench_python: str) -> list[Step]:
-    pytest = [sys.executable, "-m", "pytest", "--quiet", "--tb=short", "-rfE"]
-    pytest += ["--numprocesses=auto", "--maxprocesses=12", "--dist=worksteal"]
-    tests = ["tests/test_gpu_calls.py", "tests/test_roi_align.py"] if _IS_REHEARSAL else ["tests"]
-    chosen = ["-m", "gpu and not slow and not emulator", "--ignore=tests/test_streams.py"]
-    small = ["--small"] if _IS_REHEARSAL else []
-    benchmark = [bench_python, "-m", "benchmarks", "--only=gpu", "--targets", "--rounds=1", *small]
-    # The first also fills CuPy's cache, which the sanitizer would do far more slowly.
+def _first() -> list[Step]:
+    # Most of the check's time is the CPU compiling its references, so each core takes some ops.
+    ops, check = list(samples(FLOAT32, "NCHW")), [*_PYTHON, "cuvision", "check"]
+    shards = [[*check, *ops[first::_WORKERS], "--backend", "gpu"] for first in range(_WORKERS)]
+    seconds = 400 if _IS_REHEARSAL else 70
     return [
-        Step("Every kernel", _EVERY_KERNEL, 70),
-        Step("Streams and graphs", [*pytest, "tests/test_streams.py"], 30),
-        _sanitizer_step("memcheck", 30),
-        _sanitizer_step("racecheck", 30),
-        Step("Benchmark", benchmark, 120, prints_markdown=True),
-        Step("Tests", [*pytest, *chosen, *tests], 160),
+        Step("Every op against the CPU", shards, seconds),
+        _benchmark("headline rows", 95, "--headline"),
     ]
 
 
-def _sanitizer_step(tool: str, seconds: float) -> Step:
-    title = f"compute-sanitizer's {tool}"
+def _streams() -> list[Step]:
+    # In one process: beside others, a stream that should be busy might have time to drain.
+    return [
+        _pytest("Streams, graphs and other libraries' arrays", 260, "-m", "gpu", *_STREAM_TESTS),
+        _pytest("torch's tensors on side streams and in graphs", 260, *_TORCH_TESTS, needs="torch"),
+    ]
+
+
+def _jax() -> list[Step]:
+    chosen = "tests/test_jax.py", "-m", "gpu"
+    return [_pytest("cuvision.jax on XLA's GPU runtime", _WHOLE_PART, *chosen, needs="jax")]
+
+
+def _tests() -> list[Step]:
+    elsewhere = [
+        f"--ignore={path}" for path in (*_STREAM_TESTS, *_TORCH_TESTS, "tests/test_jax.py")
+    ]
+    chosen = "-m", "gpu and not slow and not emulator", *elsewhere
+    return [_pytest("The GPU tests", _WHOLE_PART, f"-n{_WORKERS}", "--dist=worksteal", *chosen)]
+
+
+def _large() -> list[Step]:
+    chosen = "-m", "gpu and slow and not emulator"
+    return [_pytest("Arrays of over 2³¹ elements", _WHOLE_PART, *chosen)]
+
+
+def _sanitizers() -> list[Step]:
+    # The first step fills CuPy's cache, which a sanitizer would do far more slowly.
+    program, obstacle = _find_sanitizer()
+    options = "--error-exitcode=1", "--print-limit=10", "--report-api-errors=no"
+    return [Step("Every kernel", [_EVERY_KERNEL], 130)] + [
+        Step(
+            f"compute-sanitizer's {tool}",
+            [[program, f"--tool={tool}", *options, *_EVERY_KERNEL]],
+            seconds,
+            obstacle,
+        )
+        for tool, seconds in (("memcheck", 150), ("racecheck", 220))
+    ]
+
+
+def _family(name: str) -> list[Step]:
+    return [_benchmark(name, _WHOLE_PART, f"--family={name}")]
+
+
+# In the order of what they tell for their time.
+PARTS: dict[str, Callable[[], list[Step]]] = {
+    "first": _first,
+    "streams": _streams,
+    "tests": _tests,
+    "jax": _jax,
+    "sanitizers": _sanitizers,
+    **{f"bench-{name}": partial(_family, name) for name in FAMILIES},
+    "large": _large,
+}
+
+
+def _pytest(title: str, seconds: float, *arguments: str, needs: str = "pytest") -> Step:
+    command = [*_PYTHON, "pytest", "--quiet", "--tb=short", "-rfEs", "-p", "no:cacheprovider"]
+    return Step(title, [[*command, *arguments]], seconds, _missing("pytest", "xdist", needs))
+
+
+def _benchmark(title: str, seconds: float, choice: str) -> Step:
+    command = [*_PYTHON, "benchmarks", "--only=gpu", choice]
+    command += ["--small", "--rounds=1"] if _IS_REHEARSAL else ["--rounds=3"]
+    obstacle = _missing("torch", "torchvision", "cv2", "onnx", "scipy")
+    return Step(f"Benchmark: {title}", [command], seconds, obstacle, prints_markdown=True)
+
+
+def _missing(*modules: str) -> str:
+    absent = [name for name in modules if importlib.util.find_spec(name) is None]
+    return f"not installed: {', '.join(absent)}" if absent else ""
+
+
+def _find_sanitizer() -> tuple[str, str]:
+    """The program, and why there is none."""
     if sys.modules["cupy"].cuda.runtime.is_hip:
-        return Step(title, [], seconds, "it is for CUDA alone")
+        return "", "it is for CUDA alone"
     installed = Path(sys.prefix).glob("lib/*/site-packages/nvidia/*/*/compute-sanitizer")
-    program = next(filter(can_sanitize, ["compute-sanitizer", *map(str, installed)]), None)
-    if program is None:
-        return Step(title, [], seconds, "none is installed that can start a program")
-    options = f"--tool={tool}", "--error-exitcode=1", "--print-limit=10", "--report-api-errors=no"
-    return Step(title, [program, *options, *_EVERY_KERNEL], seconds)
+    places = ["compute-sanitizer", "/usr/local/cuda/bin/compute-sanitizer", *map(str, installed)]
+    program = next(filter(can_sanitize, places), "")
+    return program, "" if program else "none is installed that can start a program"
 
 
 def can_sanitize(program: str) -> bool:
@@ -86,46 +150,19 @@ def can_sanitize(program: str) -> bool:
         return False
 
 
-def write_report(steps: list[Step], info: cuvision.Info, path: Path) -> bool:
+def write_report(parts: list[list[Step]], info: cuvision.Info, path: Path) -> bool:
     """Rewrite it after each step, and return whether none failed or was cut short."""
-    outcomes, deadline = [], time.monotonic()
-    for step in steps:
-        print(f"{step.title}... ", end="", flush=True)
-        deadline += step.seconds
-        outcomes.append(_run(step, deadline - time.monotonic()))
-        print(outcomes[-1].verdict)
-        path.write_text(_markdown(info, list(zip(steps, outcomes, strict=False))), "utf-8")
-    return all(outcome.verdict.startswith(("passed", "skipped")) for outcome in outcomes)
-
-
-def _run(step: Step, seconds: float) -> Outcome:
-    if step.obstacle:
-        return Outcome(f"skipped: {step.obstacle}", 0, "")
-    start, environment = time.monotonic(), os.environ | {"CUVISION_REQUIRE_GPU": "1"}
-    with tempfile.TemporaryFile("w+", errors="replace") as log:
-        try:
-            process = subprocess.Popen(
-                step.command, stdout=log, stderr=log, cwd=_ROOT, env=environment,
-                start_new_session=True,
-            )  # fmt: skip
-        except OSError as error:
-            return Outcome("FAILED", 0, str(error))
-        try:
-            verdict = "FAILED" if process.wait(seconds) else "passed"
-        except subprocess.TimeoutExpired:
-            verdict = "INCOMPLETE: stopped at its time limit"
-        finally:
-            _stop(process)
-        log.seek(0)
-        return Outcome(verdict, time.monotonic() - start, log.read())
-
-
-def _stop(process: subprocess.Popen[bytes]) -> None:
-    """And all that it started, which would otherwise hold the GPU."""
-    for request in (signal.SIGINT, signal.SIGKILL):
-        with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
-            os.killpg(process.pid, request)
-            process.wait(_GRACE_SECONDS)
+    results: list[tuple[Step, Outcome]] = []
+    for steps in parts:
+        deadline = time.monotonic()
+        for step in steps:
+            print(f"{step.title}... ", end="", flush=True)
+            deadline += step.seconds
+            outcome = run_step(step, deadline - time.monotonic())
+            print(f"{outcome.verdict} ({outcome.seconds:.0f} s)")
+            results.append((step, outcome))
+            path.write_text(_markdown(info, results), "utf-8")
+    return all(outcome.verdict.startswith(("passed", "skipped")) for _, outcome in results)
 
 
 def _markdown(info: cuvision.Info, results: list[tuple[Step, Outcome]]) -> str:
@@ -136,7 +173,7 @@ def _markdown(info: cuvision.Info, results: list[tuple[Step, Outcome]]) -> str:
     lines += ["| Step | Outcome | Seconds |", "| --- | --- | --- |"]
     lines += [f"| {step.title} | {done.verdict} | {done.seconds:.0f} |" for step, done in results]
     for step, done in results:
-        if step.prints_markdown and done.verdict != "FAILED":
+        if step.prints_markdown and "Traceback" not in done.output:
             lines += ["", f"## {step.title}", done.output.rstrip()]
         elif done.output:
             tail = done.output.splitlines()[0 if step.prints_markdown else -_TAIL_LINES :]

@@ -10,7 +10,7 @@ from scipy import ndimage
 
 import cuvision
 from benchmarks import scenes
-from benchmarks.case import BYTE_DIGESTS, Case, Row
+from benchmarks.case import BYTE_DIGESTS, Case, Row, headline
 from benchmarks.runtimes import RUNTIMES, one_node_model, with_onnx_runtime
 
 _torch_sample = functools.partial(torch.nn.functional.grid_sample, align_corners=False)
@@ -106,7 +106,11 @@ def _label(op: str, shape: tuple[int, ...], mode: str, channels_last: bool) -> s
 def _row(shape: tuple[int, ...], mode: str, *targets: Any, channels_last: bool = False) -> Row:
     label = _label("grid_sample", shape, mode, channels_last)
     return Row(
-        label, functools.partial(_forward, shape, mode), *targets, channels_last=channels_last
+        label,
+        functools.partial(_forward, shape, mode),
+        *targets,
+        channels_last=channels_last,
+        is_memory_bound=mode != "bicubic",
     )
 
 
@@ -121,8 +125,8 @@ def _backward_row(
 _FRAME, _FEATURES, _VOLUME = (1, 3, 1080, 1920), (4, 64, 128, 128), (1, 4, 96, 96, 96)
 
 ROWS = [
-    _row(_FRAME, "bilinear", 3, 1, 1.3),
-    _row(_FEATURES, "bilinear", 1.5, 1, 1.3),
+    headline(_row(_FRAME, "bilinear", 3, 1, 1.3)),
+    headline(_row(_FEATURES, "bilinear", 1.5, 1, 1.3)),
     _row(_FEATURES, "bicubic", 2, 1, 1.3),
     _row(_FEATURES, "nearest"),
     _row(_FRAME, "bicubic"),

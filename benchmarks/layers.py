@@ -9,7 +9,7 @@ import torch
 import torchvision
 
 from benchmarks import scenes
-from benchmarks.case import Case, Row, to_numpy
+from benchmarks.case import Case, Row, headline, to_numpy
 from benchmarks.gradients import GRADIENT_DIGESTS, torch_gradients
 from benchmarks.runtimes import RUNTIMES, one_node_model
 from cuvision import nn
@@ -107,7 +107,9 @@ def _pooling_row(
     label = f"`nn.{name}`, {'×'.join(map(str, shape))}, {window[0]}×{window[0]}, stride {window[1]}"
     build = functools.partial(_pooling, name, shape, window)
     label += ", channels last" * ("channels_last" in options)
-    return Row(label, build, has_one_form=name.endswith("_backward"), **options)
+    return Row(
+        label, build, has_one_form=name.endswith("_backward"), is_memory_bound=True, **options
+    )
 
 
 def _normalisation_row(training: bool, backward: bool = False, **options: Any) -> Row:
@@ -117,18 +119,19 @@ def _normalisation_row(training: bool, backward: bool = False, **options: Any) -
         label,
         functools.partial(_normalisation, training, backward),
         has_one_form=backward,
+        is_memory_bound=not training,
         **options,
     )
 
 
 ROWS = [
-    _pooling_row("max_pool2d", _STEM, (3, 2, 1)),
+    headline(_pooling_row("max_pool2d", _STEM, (3, 2, 1))),
     _pooling_row("max_pool2d", _STEM, (3, 2, 1), channels_last=True),
     _pooling_row("max_pool2d_backward", _STEM, (3, 2, 1)),
     _pooling_row("avg_pool2d", _FEATURES, (2, 2, 0)),
     _pooling_row("avg_pool2d", (8, 2048, 7, 7), (7, 7, 0)),
     _pooling_row("avg_pool2d_backward", _FEATURES, (2, 2, 0)),
-    _normalisation_row(False),
+    headline(_normalisation_row(False)),
     _normalisation_row(False, channels_last=True),
     _normalisation_row(True),
     _normalisation_row(True, channels_last=True),

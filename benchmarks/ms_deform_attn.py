@@ -7,7 +7,7 @@ import torch
 
 import cuvision
 from benchmarks import scenes
-from benchmarks.case import Case, Row
+from benchmarks.case import Case, Row, headline
 from benchmarks.gradients import GRADIENT_DIGESTS, torch_gradients
 
 _DECODER = [(80, 80), (40, 40), (20, 20)]  # RT-DETR at 640²
@@ -56,13 +56,15 @@ def _row(label: str, *arguments: Any, target: float | None = None) -> Row:
 
 
 ROWS = [
-    _row(
-        "`ms_deform_attn`, encoder: 22,223 queries on four levels",
-        _forward,
-        scenes.ENCODER_LEVELS,
-        1,
-        None,
-        target=3,
+    headline(
+        _row(
+            "`ms_deform_attn`, encoder: 22,223 queries on four levels",
+            _forward,
+            scenes.ENCODER_LEVELS,
+            1,
+            None,
+            target=3,
+        )
     ),
     _row(
         "`ms_deform_attn`, decoder: 4 × 300 queries on three", _forward, _DECODER, 4, 300, target=3

@@ -10,7 +10,7 @@ import torchvision
 
 import cuvision
 from benchmarks import scenes
-from benchmarks.case import Case, Row, to_numpy
+from benchmarks.case import Case, Row, headline, to_numpy
 from benchmarks.runtimes import one_node_model, run_openvino, with_onnx_runtime
 
 IOU_THRESHOLD, LIMIT = 0.5, 100
@@ -120,7 +120,7 @@ def _row(
 
 ROWS = [
     _row("8 × 8,400 × 80, 3% of boxes above 0.25", 5, 1, 10),
-    _row("the same, laid out as a YOLO head", 5, 1, 10, by_class=True),
+    headline(_row("the same, laid out as a YOLO head", 5, 1, 10, by_class=True)),
     _row("a YOLO head, one label to a box", by_class=True, multi_label=False),
     _row("a YOLO head, one image", by_class=True, batch=1),
     _row("a YOLO head, 30,000 scores an image above 0.001", by_class=True, threshold=0.001),

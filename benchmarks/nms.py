@@ -11,7 +11,7 @@ import torchvision
 
 import cuvision
 from benchmarks import scenes
-from benchmarks.case import Case, Row
+from benchmarks.case import Case, Row, headline, rotated_iou_obstacle
 from benchmarks.runtimes import RUNTIMES, one_node_model
 
 THRESHOLD = 0.5
@@ -111,8 +111,8 @@ def _row(label: str, make_boxes: Callable[[], scenes.Floats], *targets: float) -
 
 
 ROWS = [
-    _row("1,000 boxes on 50 objects", lambda: scenes.clustered_boxes(1_000, 50), 8, 2, 3),
-    _row("10,000 on 300", lambda: scenes.clustered_boxes(10_000, 300), 15, 1.5, 3),
+    headline(_row("1,000 boxes on 50 objects", lambda: scenes.clustered_boxes(1_000, 50), 8, 2, 3)),
+    headline(_row("10,000 on 300", lambda: scenes.clustered_boxes(10_000, 300), 15, 1.5, 3)),
     _row("30,000 scattered", lambda: scenes.scattered_boxes(30_000), 200, 20, 3),
     _row("1,000 on 50, loosely", lambda: scenes.clustered_boxes(1_000, 50, loose=True), 8, 2, 3),
     _row(
@@ -136,13 +136,16 @@ ROWS = [
     Row(
         "`nms`, rotated, 2,000 on 100",
         functools.partial(_rotated, 2_000, 100),
+        torch_lacks=rotated_iou_obstacle(),
         gpu_dtypes=("float32",),
     ),
-    Row(
-        "`batched_nms`, 10,000 on 300, 80 classes at random",
-        functools.partial(_batched, 10_000, 300, 80, False),
-        8,
-        gpu_target=3,
+    headline(
+        Row(
+            "`batched_nms`, 10,000 on 300, 80 classes at random",
+            functools.partial(_batched, 10_000, 300, 80, False),
+            8,
+            gpu_target=3,
+        )
     ),
     Row(
         "`batched_nms`, the same, a class to an object",

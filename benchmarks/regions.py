@@ -10,7 +10,7 @@ import torchvision
 
 import cuvision
 from benchmarks import scenes
-from benchmarks.case import BYTE_DIGESTS, Case, Row
+from benchmarks.case import BYTE_DIGESTS, Case, Row, headline
 from benchmarks.runtimes import RUNTIMES, one_node_model
 
 
@@ -153,7 +153,7 @@ def _crops(*_: Any) -> Case:
 
 
 ROWS = [
-    Row("`roi_align`, 2×256×100×168, 1,000 regions, 7×7, ratio 2", _build, 6, 3, 2),
+    headline(Row("`roi_align`, 2×256×100×168, 1,000 regions, 7×7, ratio 2", _build, 6, 3, 2)),
     Row("`roi_align`, the same, adaptive", functools.partial(_build, ratio=-1), 10, 4, 2),
     Row("`roi_align`, ratio 2, channels last", _build, channels_last=True),
     Row("`roi_align`, ratio 2, float16", _build, dtype="float16"),
@@ -176,11 +176,13 @@ ROWS = [
         dtype="uint8",
         has_one_form=True,
     ),
-    Row(
-        "`roi_align_backward`, ratio 2",
-        _backward("roi_align", 256, sampling_ratio=2),
-        12,
-        gpu_target=2,
+    headline(
+        Row(
+            "`roi_align_backward`, ratio 2",
+            _backward("roi_align", 256, sampling_ratio=2),
+            12,
+            gpu_target=2,
+        )
     ),
     Row("`roi_align_backward`, adaptive, deterministic", _backward("roi_align", 256, True)),
     Row(

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 import cuvision
 from benchmarks import scenes
-from benchmarks.case import BYTE_DIGESTS, Case, Row, to_numpy
+from benchmarks.case import BYTE_DIGESTS, Case, Row, headline, to_numpy
 from benchmarks.gradients import torch_gradients
 
 _SIZE = (1080, 1920)
@@ -126,8 +126,10 @@ def _boxes(*_: Any) -> Case:
 
 
 def _row(label: str, build: Any, *arguments: Any, peer_target: float | None = None) -> Row:
-    build = functools.partial(build, *arguments)
-    return Row(f"`warp`, {label}", build, None, peer_target, dtype="uint8", has_one_form=True)
+    gpu_target, build = 3 if build is _letterbox else None, functools.partial(build, *arguments)
+    return Row(
+        f"`warp`, {label}", build, None, peer_target, gpu_target, dtype="uint8", has_one_form=True
+    )
 
 
 ROWS = [
@@ -136,7 +138,9 @@ ROWS = [
     _row("the same, affine, nearest", _frames, _TURN, "nearest", 3),
     _row("the same, affine, one channel", _frames, _TURN, "bilinear", 1),
     Row("`warp`, 1×3×1080×1920, affine", _floats, None, 1, has_one_form=True),
-    _row("letterbox of BGR 1080p to 640², float16", _letterbox, _SIZE, "float16", peer_target=2),
+    headline(
+        _row("letterbox of BGR 1080p to 640², float16", _letterbox, _SIZE, "float16", peer_target=2)
+    ),
     _row("the same, float32", _letterbox, _SIZE, "float32", peer_target=2),
     _row("the same, from 720p", _letterbox, (720, 1280), "float32", peer_target=2),
     Row("`affine_grid`, 16×256×256", _grids, has_one_form=True),

@@ -8,6 +8,7 @@ three run there.
 import argparse
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -33,6 +34,12 @@ def choose_backend() -> tuple[ModuleType, str]:
     except (ImportError, RuntimeError):
         return np, f"NumPy on the CPU, {cuvision.get_num_threads()} threads"
     return cupy, f"CuPy on {device['name'].decode()}"
+
+
+def own_stream() -> AbstractContextManager[Any]:
+    """A server gives each worker one. Inside it, the ops and CuPy's own work go there."""
+    xp, _ = choose_backend()
+    return nullcontext() if xp is np else xp.cuda.Stream(non_blocking=True)
 
 
 def match_discs(photo: np.ndarray, scale: float = 1) -> tuple[np.ndarray, np.ndarray]:
@@ -114,4 +121,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with own_stream():
+        main()

@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
-from coins import choose_backend
+from coins import choose_backend, own_stream
 from detr import Detr
 from huggingface_hub import hf_hub_download
 from PIL import Image, ImageOps
@@ -108,4 +108,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with own_stream():
+        main()

@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
-from coins import choose_backend
+from coins import choose_backend, own_stream
 from PIL import Image, ImageDraw
 from skimage import data
 from tqdm import tqdm
@@ -144,4 +144,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with own_stream():
+        main()

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from coins import choose_backend, match_discs
+from coins import choose_backend, match_discs, own_stream
 from PIL import Image, ImageDraw
 from skimage import data
 
@@ -118,4 +118,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with own_stream():
+        main()

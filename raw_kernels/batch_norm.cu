@@ -4,27 +4,42 @@
 #include "items.cuh"
 #include "normalization.cuh"
 
-// A thread owns a pack of channels of one pixel.
+constexpr int PIXELS = 4;  // that share a thread's place and coefficients
+
+// A thread owns a pack of channels at a few pixels of a row, which are `items.columns` apart.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
 batch_norm(const data_t* __restrict__ input, Images images, const data_t* __restrict__ grads, Images results,
            const real* __restrict__ table, index_t pitch, Items items, void* output, Result result) {
   const Item item(items);
   if (!item.exists) return;
-  const index_t image = item.image;
-  const int pack = item.pack, row = item.row, column = item.column;
-  const int channel = pack * PACK, remaining = images.channels - channel;
+  const int channel = item.pack * PACK, remaining = images.channels - channel;
   const auto coefficient = [&](Coefficient name) { return load_pack(table + name * pitch + channel); };
+  const auto row_in = [&](const auto& array) { return offset_in(array, item.image, channel, item.row, 0); };
+  const PackReader pixels(input + row_in(images), images.channel_step, remaining);
+  const PackReader gradients(grads + row_in(results), results.channel_step, remaining);
+
+  // All the loads come before any store, so that they are in flight together.
+  Pack values[PIXELS];
   const Pack centre = coefficient(CENTRE), scale = coefficient(SCALE), shift = coefficient(SHIFT);
-  Pack values = PackReader(input, images.channel_step, remaining).load(offset_in(images, image, channel, row, column));
+  const Pack grad_scale = WITH_GRADS ? coefficient(GRAD_SCALE) : scale;
 #pragma unroll
-  for (int c = 0; c < PACK; ++c)
-    values.channel[c] = fma(values.channel[c] - centre.channel[c], scale.channel[c], shift.channel[c]);
-  if constexpr (WITH_GRADS) {
-    const Pack grad =
-        PackReader(grads, results.channel_step, remaining).load(offset_in(results, image, channel, row, column));
-    const Pack grad_scale = coefficient(GRAD_SCALE);
+  for (int pixel = 0; pixel < PIXELS; ++pixel) {
+    const index_t column = at_most<index_t>(item.column + index_t(pixel) * items.columns, images.width - 1);
+    const Pack value = pixels.load(column * images.column_step);
+    const Pack grad = WITH_GRADS ? gradients.load(column * results.column_step) : value;
 #pragma unroll
-    for (int c = 0; c < PACK; ++c) values.channel[c] = fma(grad.channel[c], grad_scale.channel[c], values.channel[c]);
+    for (int c = 0; c < PACK; ++c) {
+      const real normal = fma(value.channel[c] - centre.channel[c], scale.channel[c], shift.channel[c]);
+      values[pixel].channel[c] = WITH_GRADS ? fma(grad.channel[c], grad_scale.channel[c], normal) : normal;
+    }
   }
-  store_result(values, output, offset_in(result, image, channel, row, column), result, remaining);
+  with_float_type(result.storage, [&](auto stored) {
+#pragma unroll
+    for (int pixel = 0; pixel < PIXELS; ++pixel) {
+      const index_t column = item.column + index_t(pixel) * items.columns;
+      if (column < images.width)
+        store_as<decltype(stored)>(values[pixel], output, row_in(result) + column * result.column_step, result,
+                                   remaining);
+    }
+  });
 }

@@ -12,6 +12,7 @@ grid_sample(const data_t* __restrict__ input, Batch batch, Axes axes, Tones tone
   if (own_location() >= locations.count) return;
   const Place place(own_location(), locations);
   const index_t image = first_image + index_t(blockIdx.z);
-  const Stencil<TAPS, DIMS> taps(read_point<DIMS>(points, grid, place.offset_in(grid, image)), axes);
-  resample(input + image * batch.image_step, batch, taps, tones, table, output, place.offset_in(result, image), result);
+  const Point point = read_point<DIMS>(points, grid, place.offset_in(grid, image));
+  resample<TAPS, DIMS>(input + image * batch.image_step, batch, point, axes, tones, table, output,
+                       place.offset_in(result, image), result);
 }

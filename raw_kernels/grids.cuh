@@ -2,17 +2,19 @@
 #include "blocks.cuh"
 #include "results.cuh"
 #include "taps.cuh"
+#include "walk.cuh"
 
 // Where rows follow one another in every array, the launch code joins them into one.
 struct Locations {
   index_t count, columns;  // in an image, and in a row
+  uint32 by_columns[2];    // for `divided`
 };
 
 struct Place {
   index_t row, column;
 
   INLINE Place(index_t location, const Locations& locations)
-      : row(location < locations.columns ? 0 : location / locations.columns),
+      : row(location < locations.columns ? 0 : divided(location, locations.columns, locations.by_columns)),
         column(location - row * locations.columns) {}
 
   template <class Steps> INLINE index_t offset_in(const Steps& array, index_t image) const {

@@ -35,12 +35,19 @@ INLINE Pack filled_pack(real value) {
 
 // Reads pixels from the planes of one pack of channels.
 struct PackReader {
-  const data_t* plane[PACK];
+  const data_t* first;
+  index_t step;
   int count;  // of the channels that exist
 
-  INLINE PackReader(const data_t* first, index_t channel_step, int remaining) : count(VECTORED ? PACK : remaining) {
-#pragma unroll
-    for (int c = 0; c < PACK; ++c) plane[c] = first + c * channel_step;
+  INLINE PackReader(const data_t* first, index_t channel_step, int remaining)
+      : first(first), step(channel_step), count(VECTORED ? PACK : remaining) {}
+
+  // Calls use(a reader). Where the pack is whole, that has no tests for missing channels.
+  template <class Use> INLINE Pack with_known_count(Use use) const {
+    if (VECTORED || count < PACK) return use(*this);
+    PackReader whole = *this;
+    whole.count = PACK;
+    return use(whole);
   }
 
   // Channels that do not exist read as zero, and so do all unless `is_inside`. The load is made
@@ -48,11 +55,13 @@ struct PackReader {
   INLINE Pack load(index_t offset, bool is_inside = true) const {
     StoredPack stored = {};
     if constexpr (VECTORED) {
-      stored = *reinterpret_cast<const StoredPack*>(plane[0] + offset);
+      stored = *reinterpret_cast<const StoredPack*>(first + offset);
     } else {
+      // From one pointer: with a pointer for each plane, an address took four instructions.
+      const data_t* pixel = first + offset;
 #pragma unroll
       for (int c = 0; c < PACK; ++c)
-        if (c == 0 || c < count) stored.channel[c] = plane[c][offset];
+        if (c == 0 || c < count) stored.channel[c] = pixel[c * step];
     }
     Pack pack;
 #pragma unroll

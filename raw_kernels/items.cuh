@@ -1,11 +1,13 @@
 // A thread for each pack of channels at each pixel of a batch, in the order of its memory.
 #include "blocks.cuh"
 #include "results.cuh"
+#include "walk.cuh"
 
 struct Items {
   index_t count;
   int packs, rows, columns;
   int channels_last;
+  uint32 by_packs[2], by_rows[2], by_columns[2];  // for `divided`
 };
 
 // The grid has rows only where there are more blocks than one row can hold.
@@ -21,14 +23,14 @@ struct Item {
       : number(own_block() * (THREADS >> sharing) + (threadIdx.x >> sharing)),
         image(number),
         exists(number < items.count) {
-    const auto take = [&](int length) {
+    const auto take = [&](int length, const uint32 (&magic)[2]) {
       const index_t whole = image;
-      image = whole / length;
+      image = divided<index_t>(whole, length, magic);
       return int(whole - image * length);
     };
-    pack = items.channels_last ? take(items.packs) : 0;
-    column = take(items.columns), row = take(items.rows);
-    if (!items.channels_last) pack = take(items.packs);
+    pack = items.channels_last ? take(items.packs, items.by_packs) : 0;
+    column = take(items.columns, items.by_columns), row = take(items.rows, items.by_rows);
+    if (!items.channels_last) pack = take(items.packs, items.by_packs);
   }
 };
 
@@ -51,5 +53,7 @@ struct GroupPack {
 // From a table of the compute type whose rows are aligned, and padded to whole packs.
 INLINE Pack load_pack(const real* __restrict__ table) {
   struct alignas(16) Aligned { Pack pack; };
-  return reinterpret_cast<const Aligned*>(table)->pack;
+  // Reading ->pack in place would forget the alignment, and load one number at a time.
+  const Aligned aligned = *reinterpret_cast<const Aligned*>(table);
+  return aligned.pack;
 }

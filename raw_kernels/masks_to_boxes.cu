@@ -60,9 +60,11 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 write_boxes(const uint32* __restrict__ extents, int count, int across, float* __restrict__ out) {
   const int64 mask = int64(blockIdx.x) * THREADS + threadIdx.x;
   if (mask >= count) return;
+  struct alignas(16) Extents { uint32 side[4]; };
+  const Extents own = reinterpret_cast<const Extents*>(extents)[mask];
 #pragma unroll
   for (int axis = 0; axis < 2; ++axis) {
-    const uint32 first = ~extents[4 * mask + 2 * axis], end = extents[4 * mask + 2 * axis + 1];
+    const uint32 first = ~own.side[2 * axis], end = own.side[2 * axis + 1];
     out[4 * mask + (axis ^ across)] = end ? float(first) : 0;
     out[4 * mask + (axis ^ across) + 2] = end ? float(end - 1) : 0;
   }

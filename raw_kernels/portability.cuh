@@ -19,6 +19,8 @@ INLINE uint16 float_to_float16_bits(float value) {
 
 // The votes of this thread's group of 32, whether warps are 32 or 64 wide. Blocks must be 1-D.
 INLINE uint32 vote_of_32(bool vote) { return uint32(__ballot(vote) >> (threadIdx.x % warpSize & 32)); }
+// Whether all the threads of the warp that are here at once vote true. Only speed may depend on it.
+INLINE bool all_here(bool vote) { return !__ballot(!vote); }
 // The value of the thread whose number is this one's xor `flip`, which is under 32.
 template <class T> INLINE T swapped_in_32(T value, int flip) { return __shfl_xor(value, flip, 32); }
 
@@ -45,6 +47,7 @@ INLINE uint16 float_to_float16_bits(float value) {
 }
 
 INLINE uint32 vote_of_32(bool vote) { return __ballot_sync(0xffffffffu, vote); }
+INLINE bool all_here(bool vote) { return __all_sync(__activemask(), vote); }
 template <class T> INLINE T swapped_in_32(T value, int flip) { return __shfl_xor_sync(0xffffffffu, value, flip); }
 template <class T> INLINE const T& seldom_read(const T& parameter) { return parameter; }
 

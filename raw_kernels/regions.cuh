@@ -64,6 +64,7 @@ struct Edges {
   real origin, bin_length;
   int limit;
 
+  Edges() = default;
   INLINE Edges(real from, real to, const Bins&, int count, int size)
       : origin(round(from)), bin_length(at_least<real>(round(to) - origin + (METHOD == MAX), 1) / real(count)),
         limit(size - (METHOD != MAX)) {}
@@ -102,6 +103,7 @@ struct Edges {
   real origin, bin_length, samples;
   int fixed_samples, size;
 
+  Edges() = default;
   INLINE Edges(real from, real to, const Bins& bins, int count, int size) : fixed_samples(bins.samples), size(size) {
     const real shift = bins.aligned ? real(0.5) : real(0);
     origin = from - shift;

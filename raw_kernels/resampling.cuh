@@ -13,9 +13,9 @@ struct Batch {
 // channels are adjacent, blockDim.x threads share a location so that their loads coalesce.
 // blockIdx.y splits the channels further, for small results.
 template <int COUNT, int DIMENSIONS>
-INLINE void resample(const data_t* __restrict__ image, const Batch& batch, Stencil<COUNT, DIMENSIONS> taps,
-                     const Tones& tones, const real* __restrict__ table, void* __restrict__ output, index_t at,
-                     const Result& result) {
+INLINE void sample_channels(const data_t* __restrict__ image, const Batch& batch, Stencil<COUNT, DIMENSIONS> taps,
+                            const Tones& tones, const real* __restrict__ table, void* __restrict__ output, index_t at,
+                            const Result& result) {
   const real outside = batch.is_toned ? 1 - taps.inside_share() : 0;
   const index_t stride = index_t(gridDim.y * blockDim.x) * PACK;
 #pragma unroll 1
@@ -42,4 +42,19 @@ INLINE void resample(const data_t* __restrict__ image, const Batch& batch, Stenc
     }
     store_result(total, output, at + channel * result.channel_step, result, remaining);
   }
+}
+
+// With few channels, placing the taps is most of the work. So a warp whose bilinear samples are all
+// inside the image takes a copy of the loop that knows it, and gets the same bits.
+template <int COUNT, int DIMENSIONS, class... Rest>
+INLINE void resample(const data_t* __restrict__ image, const Batch& batch, Point point, const Axes& axes,
+                     const Rest&... rest) {
+  using Own = Stencil<COUNT, DIMENSIONS>;
+  if constexpr (COUNT == BILINEAR && DIMENSIONS == 2 && !VECTORED) {
+    if (all_here(is_interior<0>(point.x, axes) & is_interior<1>(point.y, axes))) {
+      const Own taps(place_interior_taps<0>(point.x, axes), place_interior_taps<1>(point.y, axes));
+      return sample_channels(image, batch, taps, rest...);
+    }
+  }
+  sample_channels(image, batch, Own(point, axes), rest...);
 }

@@ -71,7 +71,7 @@ struct Item {
   }
 
   // For each channel, the row and column of the first maximum, or -1.
-  struct Maxima {
+  struct alignas(16) Maxima {
     int y[PACK], x[PACK];
   };
 

@@ -48,7 +48,7 @@ INLINE void take_in(Pack& total, const Pack& pack, real weight) {
 // A block owns a tile of one region's bins (blockIdx.x) and a range of channels (blockIdx.y).
 // For an upright region, a few threads merge the samples of each row and column of bins into taps,
 // in shared memory. Then a thread owns one pack of channels of one bin at a time.
-extern "C" __global__ void __launch_bounds__(THREADS, IS_WIDE ? 1 : VECTORED || METHOD == ROTATED ? 2 : 3)
+extern "C" __global__ void __launch_bounds__(THREADS, IS_WIDE ? 1 : VECTORED || METHOD == ROTATED ? 2 : 4)
 roi_forward(const data_t* __restrict__ input, Starts starts, Pyramid pyramid, const real* __restrict__ corners,
             Boxes boxes, Bins bins, Tiling tiling, int first_region, void* output_start, Result result_steps) {
   const int thread = threadIdx.x;
@@ -60,14 +60,16 @@ roi_forward(const data_t* __restrict__ input, Starts starts, Pyramid pyramid, co
 
   const Region region = read_region(corners, boxes, number, pyramid.batch);
   int level = 0;
+  int64 start = 0;
 #pragma unroll
-  for (int coarser = 1; coarser < LEVELS; ++coarser) level += region.area() >= pyramid.least_area[coarser];
+  for (int coarser = 1; coarser < LEVELS; ++coarser)
+    if (region.area() >= pyramid.least_area[coarser]) level = coarser, start = starts.level[coarser];
   const index_t row_step = pyramid.row_step[level], column_step = pyramid.column_step[level];
-  const index_t channel_step = pyramid.channel_step[level], bin_step = bins.group > 1 ? channel_step : 0;
+  const index_t channel_step = pyramid.channel_step[level];
   const Window whole = {0, pyramid.height[level], 0, pyramid.width[level]};
   const Footprint footprint(region, pyramid.scale[level], bins, whole.bottom, whole.right);
 
-  input += starts.level[level] + region.image * pyramid.image_step[level];
+  input += start + region.image * pyramid.image_step[level];
   const index_t first_channel = index_t(blockIdx.y) * tiling.channels;
   const index_t last_channel = at_most<index_t>(first_channel + tiling.channels, pyramid.channels);
   const int lanes = 1 << tiling.lane_bits;
@@ -83,14 +85,18 @@ roi_forward(const data_t* __restrict__ input, Starts starts, Pyramid pyramid, co
       const int row = by_columns.divide(bin), column = bin - row * columns;
       const int remaining = pyramid.channels - int(channel);
       const index_t own =
-          channel * bins.group * channel_step + (index_t(top + row) * bins.columns + left + column) * bin_step;
-      const Pack pooled = pool(row, column, PackReader(input + own, bins.group * channel_step, remaining));
+          bins.group > 1 ? channel * bins.group + index_t(top + row) * bins.columns + left + column : channel;
+      const PackReader pixels(input + own * channel_step, bins.group * channel_step, remaining);
+      const Pack pooled = pool(row, column, pixels);
       const index_t at = number * result.image_step + channel * result.channel_step + (top + row) * result.row_step +
                          (left + column) * result.column_step;
       store_result(pooled, output, at, result, remaining);
     }
   };
-  const auto as_it_goes = [&](int row, int column, const PackReader& pixels) {
+
+#if METHOD == ROTATED
+  __syncthreads();
+  for_each_bin([&](int row, int column, const PackReader& pixels) {
     Pack total = fresh_pack(), line = fresh_pack();
     bool is_empty = true;
     const auto visit = [&](int y, int x, real weight) {
@@ -100,12 +106,9 @@ roi_forward(const data_t* __restrict__ input, Starts starts, Pyramid pyramid, co
     const auto end_line = [&] { take_in(total, line, 1), line = fresh_pack(); };
     if (region.reads) footprint.for_each_pixel(top + row, left + column, whole, visit, end_line);
     return chosen(is_empty, filled_pack(region.base), total);
-  };
-
-#if METHOD == ROTATED
-  __syncthreads();
-  for_each_bin(as_it_goes);
+  });
 #else
+  __shared__ Edges axes[2];
   __shared__ Tap table[2][TABLE_TAPS];
   __shared__ int tap_counts[2][TILE_SIDE];
   // Odd, so that the taps of different bins fall in different banks.
@@ -122,24 +125,41 @@ roi_forward(const data_t* __restrict__ input, Starts starts, Pyramid pyramid, co
         ++count;
       });
     tap_counts[is_column][bin] = count;
+    if (bin == 0) axes[is_column] = axis;
   }
-  if (__syncthreads_or(count > room)) return for_each_bin(as_it_goes);
+  // A bin with more taps than the table holds places them as it goes. That is rare, so the axes are
+  // read from shared memory: held in registers, they would lower the whole kernel's occupancy.
+  if (__syncthreads_or(count > room))
+    return for_each_bin([&](int row, int column, const PackReader& pixels) {
+      Pack total = fresh_pack();
+      axes[0].for_each_tap(top + row, [&](int y, real row_weight) {
+        Pack across = fresh_pack();
+        asm volatile("" ::: "memory");  // keeps those reads inside the loop
+        axes[1].for_each_tap(left + column, [&](int x, real weight) {
+          take_in(across, pixels.load(y * row_step + x * column_step), weight);
+        });
+        take_in(total, across, row_weight);
+      });
+      return chosen(tap_counts[0][row] && tap_counts[1][column], total, filled_pack(region.base));
+    });
 
-  for_each_bin([&](int row, int column, const PackReader& pixels) {
+  for_each_bin([&](int row, int column, const PackReader& reader) {
     const int column_taps = tap_counts[1][column], row_taps = column_taps ? tap_counts[0][row] : 0;
-    Pack total = chosen(row_taps, fresh_pack(), filled_pack(region.base));
+    return reader.with_known_count([&](const PackReader& pixels) {
+      Pack total = chosen(row_taps, fresh_pack(), filled_pack(region.base));
 #pragma unroll 1
-    for (int y = 0; y < row_taps; ++y) {
-      const Tap line = table[0][row * room + y];
-      Pack across = fresh_pack();
+      for (int y = 0; y < row_taps; ++y) {
+        const Tap line = table[0][row * room + y];
+        Pack across = fresh_pack();
 #pragma unroll 2
-      for (int x = 0; x < column_taps; ++x) {
-        const Tap tap = table[1][column * room + x];
-        take_in(across, pixels.load(line.offset + tap.offset), tap.weight);
+        for (int x = 0; x < column_taps; ++x) {
+          const Tap tap = table[1][column * room + x];
+          take_in(across, pixels.load(line.offset + tap.offset), tap.weight);
+        }
+        take_in(total, across, line.weight);
       }
-      take_in(total, across, line.weight);
-    }
-    return total;
+      return total;
+    });
   });
 #endif
 }

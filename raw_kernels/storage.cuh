@@ -16,10 +16,17 @@ template <class Real> INLINE Real load_as(const void* __restrict__ array, int st
   return with_storage<Real>(array, storage, [at](const auto* values) { return widen(values[at]); });
 }
 
-// To a float of any width.
+// Calls use(a value of the type), for a float of any width.
+template <class Use> INLINE void with_float_type(int storage, Use use) {
+  if (storage == AS_FLOAT32) use(float32());
+  else if (storage == AS_FLOAT16) use(float16());
+  else if (storage == AS_BFLOAT16) use(bfloat16());
+  else use(float64());
+}
+
 template <class Real> INLINE void store_one(Real value, void* array, int storage, int64 at) {
-  if (storage == AS_FLOAT32) static_cast<float32*>(array)[at] = stored_as<float32>(value);
-  else if (storage == AS_FLOAT16) static_cast<float16*>(array)[at] = stored_as<float16>(value);
-  else if (storage == AS_BFLOAT16) static_cast<bfloat16*>(array)[at] = stored_as<bfloat16>(value);
-  else static_cast<float64*>(array)[at] = stored_as<float64>(value);
+  with_float_type(storage, [&](auto stored) {
+    using T = decltype(stored);
+    static_cast<T*>(array)[at] = stored_as<T>(value);
+  });
 }

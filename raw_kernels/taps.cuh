@@ -41,6 +41,10 @@ struct Axes {
   int padding, align_corners;
 };
 
+template <int AXIS> INLINE real position_on(real coordinate, const Axes& axes) {
+  return (coordinate + axes.shift) * axes.scale[AXIS] + axes.low;
+}
+
 // An outside tap gets the offset of the nearest pixel, which is safe and cheap to load. A coordinate
 // that gives NaN gets taps outside, with NaN weights.
 template <int COUNT, int AXIS> INLINE Taps<COUNT> place_taps(real coordinate, const Axes& axes) {
@@ -48,7 +52,7 @@ template <int COUNT, int AXIS> INLINE Taps<COUNT> place_taps(real coordinate, co
   const int padding = axes.padding;
   Taps<COUNT> taps;
   taps.rate = axes.scale[AXIS];
-  real position = (coordinate + axes.shift) * taps.rate + axes.low;
+  real position = position_on<AXIS>(coordinate, axes);
   if (fabs(coordinate) == real(infinity())) position = coordinate;  // even where the scale is 0
 
   // Reflection is about two points `span` pixels apart.
@@ -109,6 +113,20 @@ template <int COUNT, int AXIS> INLINE Taps<COUNT> place_taps(real coordinate, co
   return taps;
 }
 
+// Whether both bilinear taps are pixels, so that padding plays no part. Reflection is left out,
+// since it rounds a position even there.
+template <int AXIS> INLINE bool is_interior(real coordinate, const Axes& axes) {
+  const real position = position_on<AXIS>(coordinate, axes);
+  return (position >= 0) & (position < real(axes.size[AXIS] - 1)) & (axes.padding != REFLECTION);
+}
+
+// The offsets and weights that place_taps gives there, in a third of its instructions.
+template <int AXIS> INLINE Taps<BILINEAR> place_interior_taps(real coordinate, const Axes& axes) {
+  const real position = position_on<AXIS>(coordinate, axes), whole = floor(position), fraction = position - whole;
+  const index_t offset = index_t(whole) * axes.step[AXIS];
+  return {{offset, offset + axes.step[AXIS]}, {1 - fraction, fraction}, {-1, 1}, {1, 1}, axes.scale[AXIS], 1};
+}
+
 struct Point { real x, y, z; };
 
 // All the taps of one location. An image is a volume with one tap along z.
@@ -124,6 +142,8 @@ template <int COUNT, int DIMENSIONS> struct Stencil {
       : columns(place_taps<COUNT, 0>(point.x, axes)), rows(place_taps<COUNT, 1>(point.y, axes)) {
     if constexpr (DIMENSIONS == 3) layers = place_taps<COUNT, 2>(point.z, axes);
   }
+
+  INLINE Stencil(const Taps<COUNT>& columns, const Taps<COUNT>& rows) : columns(columns), rows(rows) {}
 
   // Calls visit(offset, is_inside) for each column of taps, when it is the first of `layers` and `columns`.
   template <class Visit> INLINE void for_each_column(Visit visit) {

@@ -1,4 +1,4 @@
-// Two ways to find rows and columns with no division in a loop.
+// Ways to find rows and columns without dividing, which takes a GPU some 25 instructions.
 #include "numbers.cuh"
 
 // number / divisor by one multiplication, while their product is below 2^31.
@@ -7,6 +7,13 @@ struct Reciprocal {
   INLINE explicit Reciprocal(int divisor) : scaled(0x80000000u / uint32(divisor) + 1) {}
   INLINE int divide(int number) const { return int(uint64(uint32(number)) * scaled >> 31); }
 };
+
+// number / divisor, for a number that is not negative. In 32 bits that is a multiplication and a
+// shift, by the two `magic` values that `division_magic` gives the launch code.
+template <class Number> INLINE Number divided(Number number, Number divisor, const uint32 (&magic)[2]) {
+  if constexpr (sizeof(Number) == 4) return Number(uint32(uint64(uint32(number)) * magic[0] >> 31) >> magic[1]);
+  else return number / divisor;
+}
 
 // Steps through a 2-D array in the order of its memory.
 struct Walk {

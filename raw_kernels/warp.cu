@@ -23,6 +23,6 @@ warp(const data_t* __restrict__ input, Batch batch, Axes axes, Tones tones, cons
     if (divisor == 0) divisor = LEAST_DIVISOR;
     point.x /= divisor, point.y /= divisor;
   }
-  const Stencil<TAPS, 2> taps(point, axes);
-  resample(input + image * batch.image_step, batch, taps, tones, table, output, place.offset_in(result, image), result);
+  resample<TAPS, 2>(input + image * batch.image_step, batch, point, axes, tones, table, output,
+                    place.offset_in(result, image), result);
 }

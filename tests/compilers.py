@@ -8,10 +8,13 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-import msgpack
-from elftools.elf.elffile import ELFFile
-
 from cuvision._gpu.sources import compiler_flags
+from tests.support import require
+
+require("elftools", "msgpack", "networkx")
+
+import msgpack  # noqa: E402
+from elftools.elf.elffile import ELFFile  # noqa: E402
 
 HIPRTC = Path(__file__).parents[1] / "build" / "hiprtc"
 _MAX_THREADS = b"\x04\x05\x0c\x00"  # the head of that attribute in a cubin: three words follow

@@ -10,6 +10,9 @@ import pytest
 os.environ.setdefault("NUMBA_BOUNDSCHECK", "1")
 # Compiling is most of the tests' time, and this takes a quarter off it.
 os.environ.setdefault("NUMBA_OPT", "1")
+# JAX stays on the CPU unless a test says otherwise, and leaves a GPU's memory to the other workers.
+os.environ.setdefault("JAX_DEFAULT_DEVICE", "cpu")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 pytest.register_assert_rewrite("tests.support")
 

@@ -1,6 +1,7 @@
 """What the tests share: a backend to run one test body on, and inputs that are awkward to read."""
 
 import dataclasses
+import importlib.util
 import os
 import subprocess
 import sys
@@ -16,7 +17,16 @@ FLOATS = [np.dtype(kind) for kind in (np.float16, ml_dtypes.bfloat16, np.float32
 
 
 def skip_unless_ci(reason):
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    if os.environ.get("CI"):
+        pytest.fail(reason)
+    pytest.skip(reason, allow_module_level=True)
+
+
+def require(*modules):
+    """For what the dev extra installs, but a machine with no network may lack."""
+    for module in modules:
+        if importlib.util.find_spec(module) is None:
+            skip_unless_ci(f"{module} is not installed: it comes with the dev extra")
 
 
 class Backend:

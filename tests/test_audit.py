@@ -46,11 +46,29 @@ def test_float64_and_a_division_in_a_loop_would_be_noticed(architecture):
     assert [kernel for kernel, *_ in machine_code.faults("", {}, findings)] == ["slow"] * 2
 
 
+def test_a_vector_that_is_loaded_in_pieces_would_be_noticed():
+    code = """struct Pack { float lane[4]; };
+    struct alignas(16) Aligned { Pack pack; };
+    __device__ Pack in_place(const float* at) { return reinterpret_cast<const Aligned*>(at)->pack; }
+    __device__ Pack copied(const float* at) {
+      const Aligned aligned = *reinterpret_cast<const Aligned*>(at);
+      return aligned.pack;
+    }
+    #define KERNEL(name, load) extern "C" __global__ void __launch_bounds__(64) \\
+      name(const float* table, float* out) { \\
+        const Pack pack = load(table + 4 * threadIdx.x); \\
+        out[threadIdx.x] = pack.lane[0] * pack.lane[1] + pack.lane[2] * pack.lane[3]; }
+    KERNEL(split, in_place) KERNEL(whole, copied)"""
+    findings = installed(machine_code.examine, code, {}, "sm_90")
+    assert [kernel for kernel, *_ in machine_code.faults("", {}, findings)] == ["split"]
+
+
 @each_card
 @pytest.mark.every_variant
 @pytest.mark.parametrize("source", VARIANTS)
 def test_every_narrow_variant_keeps_the_rules(source, architecture):
     for options in machine_code.narrow_variants(source):
-        if not {"float16", "bfloat16"} & set(options.values()):
+        is_half = {"float16", "bfloat16"} & set(options.values())
+        if not is_half or (options.get("VECTORED") and "float16" in is_half):
             findings = installed(machine_code.examine, read_source(source), options, architecture)
             assert list(machine_code.faults(source, options, findings)) == []

@@ -12,6 +12,7 @@ from tests.support import run_python
 
 
 def run_example(name, output, *arguments, hide_cupy=True):
+    """The emulator defers its streams, so work that strays from the example's own is lost."""
     code = f"""
         import runpy, sys
         if {hide_cupy}:
@@ -21,7 +22,9 @@ def run_example(name, output, *arguments, hide_cupy=True):
         runpy.run_path("examples/{name}.py", run_name="__main__")
     """
     as_shipped = {"NUMBA_BOUNDSCHECK": "0", "NUMBA_OPT": "3"}
-    return run_python(code, **as_shipped), np.asarray(Image.open(output)).astype(int)
+    return run_python(code, **as_shipped, EMULATOR_DEFERS="1"), np.asarray(
+        Image.open(output)
+    ).astype(int)
 
 
 @pytest.fixture(scope="module", params=["coins", "yolo", "two_stage"])
@@ -84,3 +87,14 @@ def test_detr_finds_the_cup_the_spoon_and_the_table(tmp_path):
             np.divide(json.loads(found["cup"]), zoom), [172, 18, 411, 287], atol=12
         )
         assert picture.shape == (400 * zoom, 600 * zoom, 3)
+
+
+@pytest.mark.slow
+@pytest.mark.download
+@pytest.mark.usefixtures("cupy")
+def test_detr_finds_the_same_on_a_gpu(tmp_path):
+    given = tmp_path / "out.png", "--side", 96, "--threshold", 0.3
+    on_cpu, on_gpu = (run_example("detect", *given, hide_cupy=hide)[0] for hide in (True, False))
+    assert "Backend: CuPy" in on_gpu
+    assert on_gpu.splitlines()[2:] == on_cpu.splitlines()[2:]
+    assert "cup" in on_gpu

@@ -502,6 +502,48 @@ def test_gpu_buffers_are_filled_on_their_own_device_and_on_xlas_stream(gpu, monk
             np.testing.assert_allclose(result.get(), wanted, 1e-5, 1e-5)
 
 
+@pytest.fixture
+def on_xlas_gpu(cupy):
+    """Moves a tree there. The emulator has no such runtime, so it rehearses on the CPU."""
+    try:
+        (device, *_) = jax.devices("cpu" if control.IS_ACTIVE else "gpu")
+    except RuntimeError:
+        pytest.skip("this JAX has no GPU runtime")
+    with jax.default_device(device):
+        yield partial(jax.device_put, device=device)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_results_and_gradients_on_xlas_gpu(on_xlas_gpu, name):
+    """Between XLA's own kernels, which must be ordered with ours."""
+    case = CASES[name]
+
+    def step(arrays):
+        arrays = jax.tree.map(lambda array: array * jnp.max(array * 0 + 1, initial=1), arrays)
+        result = case.traced(arrays)
+        gradients = case.traced_gradients(arrays, result) if case.wrt else {}
+        return jax.tree.map(jnp.negative, (result, gradients))
+
+    result = case.plain(case.arrays)
+    expected = result, case.plain_gradients(case.arrays, result) if case.wrt else {}
+    expected = jax.tree.map(np.negative, expected)
+    atol = 1e-5 * max(np.abs(leaf).max(initial=1) for leaf in jax.tree.leaves(expected))
+    assert_same(jax.jit(step)(on_xlas_gpu(case.arrays)), expected, atol)
+    mapped = jax.jit(jax.vmap(step))(on_xlas_gpu(stacked([case.arrays] * 2)))
+    assert_same(mapped, stacked([expected] * 2), atol)
+
+
+def test_a_plain_op_on_xlas_gpu_leaves_its_input_free_to_be_donated(on_xlas_gpu):
+    clear = jax.jit(lambda array: array * 0, donate_argnums=0)
+    images, grid = noise(4, 32, 64, 64), noise(4, 64, 64, 2)
+    expected, totals = cuvision.grid_sample(images, grid), []
+    for _ in range(10):
+        moved = on_xlas_gpu(images) + 0
+        totals.append(jnp.abs(cuvision.grid_sample(moved, on_xlas_gpu(grid)) - expected).max())
+        clear(moved)
+    assert max(map(float, totals)) < 1e-5
+
+
 def test_the_pools_threads_do_not_keep_xlas_flushing_of_denormals():
     images, grid = noise(2, 3, 100, 100) * np.float32(1e-39), noise(2, 600, 600, 2)
     before = cuvision.get_num_threads()

@@ -497,3 +497,33 @@ def test_purging_under_every_schedule(gpu):
     for schedule in schedules():
         with schedule:
             assert_same(gpu.call(cuvision.multiclass_nms, boxes, scores, 0.5, **options), expected)
+
+
+@pytest.mark.parametrize("padding_mode", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize("align_corners", [True, False])
+def test_a_warp_inside_the_image_gets_the_bits_that_any_other_does(
+    gpu, padding_mode, align_corners
+):
+    images, inside = noise(2, 3, 13, 17), noise(2, 16, 32, 2, low=-0.9, high=0.9)
+    images[0, 0, 6, 8], inside[0, 0, 0] = np.inf, (0, 0)
+    astray = inside.copy()
+    astray[:, :, -1] = 1, -1.5  # in every warp
+    options = {"padding_mode": padding_mode, "align_corners": align_corners, "fill": 2.0}
+    quick, general = (
+        gpu.call(cuvision.grid_sample, images, g, **options) for g in (inside, astray)
+    )
+    np.testing.assert_array_equal(quick[..., :-1], general[..., :-1])
+    np.testing.assert_allclose(quick, cuvision.grid_sample(images, inside, **options), atol=1e-6)
+
+
+@pytest.mark.usefixtures("cupy")
+def test_division_by_magic_is_exact():
+    from cuvision._gpu.loader import division_magic
+
+    powers = [2**bits + step for bits in range(1, 31) for step in (-1, 0, 1)]
+    for divisor in [*powers, 2**31 - 1, *np.random.default_rng(0).integers(1, 2**31, 999).tolist()]:
+        multiplier, shift = division_magic(divisor)
+        last = (2**31 - 1) // divisor * divisor
+        assert multiplier < 2**32
+        for number in (0, divisor - 1, divisor, last - 1, last, 2**31 - 1):
+            assert number * multiplier >> 31 >> shift == number // divisor

@@ -5,10 +5,9 @@ import re
 import zipfile
 
 import pytest
-from hatchling.builders.wheel import WheelBuilder
 
 import cuvision
-from tests.support import ROOT, run_python
+from tests.support import ROOT, require, run_python
 
 
 def test_import_loads_neither_backend_and_the_cpu_never_loads_cupy():
@@ -24,6 +23,9 @@ def test_import_loads_neither_backend_and_the_cpu_never_loads_cupy():
 
 @pytest.mark.usefixtures("cupy")
 def test_a_wheel_outside_the_checkout_finds_its_kernels(tmp_path):
+    require("hatchling")
+    from hatchling.builders.wheel import WheelBuilder
+
     (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(tmp_path)

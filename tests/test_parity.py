@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import cuvision
+from benchmarks.case import rotated_iou_obstacle
 from cuvision import nn
 from tests import test_deform_conv2d
 from tests.reference.polygons import overlap, polygon_of
@@ -68,6 +69,8 @@ def test_box_ops_and_suppression_equal_torchvisions(backend, seed):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_rotated_overlaps_equal_torchvisions_in_general_position(backend, seed):
+    if obstacle := rotated_iou_obstacle():
+        pytest.skip(obstacle)
     random = np.random.default_rng(seed)
     first, second = random.uniform([0, 0, 5, 5, -180], [60, 60, 50, 50, 180], (2, 40, 5))
     expected = torchvision.ops.box_iou(torch.tensor(first), torch.tensor(second), "cxcywhr")

@@ -22,7 +22,7 @@ from tests.emulator import control
 from tests.reference.nms import nms
 from tests.reference.soft_nms import soft_nms
 from tests.scenes import scene
-from tests.support import ROOT, noise, run_python
+from tests.support import ROOT, noise, require, run_python
 from tests.test_arrays import DLPackOnly
 from tests.test_gpu_calls import ALL_CALLS
 from tests.test_multiclass_nms import head
@@ -249,6 +249,7 @@ def test_the_names_in_users_pickles_still_lead_to_the_records(module, kind):
 
 
 def test_a_dask_cluster_finds_what_one_process_does_in_the_whole_image(tmp_path, monkeypatch):
+    require("dask", "distributed")
     size, output = (900, 1100), tmp_path / "table.npy"
     arguments = "--size", *map(str, size), "--tile", "300", "--output", output
     done = subprocess.run(

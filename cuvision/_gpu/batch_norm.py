@@ -2,17 +2,20 @@
 
 from typing import Any, NamedTuple
 
+from cuvision._core.arrays import AXIS_LIMIT
+from cuvision._core.batches import joined
 from cuvision._core.devices import new_array
 from cuvision._core.dtypes import Array, compute_dtype
 from cuvision._core.normalization import Normalization
 from cuvision._core.placeholders import derived
 from cuvision._gpu.channel_sums import partial_moments
-from cuvision._gpu.images import describe_images, describe_result, plan_access
-from cuvision._gpu.items import items_like, shape_for
+from cuvision._gpu.images import describe_images, describe_result, has_runs, plan_access
+from cuvision._gpu.items import items_of, shape_for
 from cuvision._gpu.loader import blocks_for, load_kernel, type_name
 from cuvision._gpu.sources import constant
 
 _THREADS = constant("batch_norm_channels", "THREADS")
+_PIXELS = constant("batch_norm", "PIXELS")
 _LARGEST_PACK = 8
 
 
@@ -67,7 +70,13 @@ def on_channels(kernel: str, images: Array, partial: Array | None, *arguments: A
 def apply(inputs: list[Array], table: Array, out: Array) -> None:
     """`inputs` are the values, and then perhaps the grads."""
     options, pack, _ = plan_access(inputs, True, out, table)
-    items = items_like(out, pack, inputs[0])
+    # One long row wastes fewer of the threads' pixels than many short ones.
+    as_rows = [joined(array, 2) for array in (*inputs, out)]
+    if all(array is not None and array.shape[2] < AXIS_LIMIT for array in as_rows):
+        *inputs, out = (array[:, :, None] for array in as_rows if array is not None)
+    count, channels, rows, columns = out.shape
+    size = rows, blocks_for(columns, _PIXELS)
+    items = items_of(count, blocks_for(channels, pack), size, has_runs(inputs[0]))
     load_kernel("batch_norm", "batch_norm", **options, WITH_GRADS=len(inputs) - 1)(
         *shape_for(items), inputs[0], describe_images(inputs[0]), inputs[-1],
         describe_images(inputs[-1]), table, table.shape[1], items, out, describe_result(out, pack),

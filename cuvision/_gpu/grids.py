@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from cuvision._core.dtypes import Array
 from cuvision._gpu.images import ENOUGH_BLOCKS, Result, lanes_for, storage_of
-from cuvision._gpu.loader import MOST_BLOCKS_YZ, blocks_for, steps_of
+from cuvision._gpu.loader import MOST_BLOCKS_YZ, blocks_for, division_magic, steps_of
 from cuvision._gpu.sources import constant
 
 _THREADS = constant("grid_sample", "THREADS")
@@ -14,6 +14,7 @@ _THREADS = constant("grid_sample", "THREADS")
 class Locations(NamedTuple):
     count: int  # type: ignore[assignment]
     columns: int
+    by_columns: tuple[int, int]
 
 
 class Grid(NamedTuple):
@@ -40,7 +41,11 @@ def describe_locations(planes: Array, result: Result, grid: Grid) -> Locations:
     """Of [N, C, rows, columns] `planes`, which `result` describes."""
     _, _, rows, columns = planes.shape
     are_joined = all(array.row_step == columns * array.column_step for array in (result, grid))
-    return Locations(rows * columns, rows * columns if are_joined else columns)
+    return locations_of(1, rows * columns) if are_joined else locations_of(rows, columns)
+
+
+def locations_of(rows: int, columns: int) -> Locations:
+    return Locations(rows * columns, columns, division_magic(columns))
 
 
 def launches(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from cuvision._core.devices import converted
 from cuvision._core.dtypes import Array, compute_dtype
 from cuvision._gpu.images import Result, describe_result, has_runs
-from cuvision._gpu.loader import MOST_BLOCKS_X, blocks_for
+from cuvision._gpu.loader import MOST_BLOCKS_X, blocks_for, division_magic
 from cuvision._gpu.sources import constant
 
 THREADS = constant("channel_sums", "THREADS")
@@ -17,6 +17,9 @@ class Items(NamedTuple):
     rows: int
     columns: int
     channels_last: bool
+    by_packs: tuple[int, int]
+    by_rows: tuple[int, int]
+    by_columns: tuple[int, int]
 
 
 class Columns(NamedTuple):
@@ -29,7 +32,8 @@ class Columns(NamedTuple):
 
 def items_of(batch: int, packs: int, size: tuple[int, ...], channels_last: bool) -> Items:
     rows, columns = size
-    return Items(batch * packs * rows * columns, packs, rows, columns, channels_last)
+    magic = map(division_magic, (packs, rows, columns))
+    return Items(batch * packs * rows * columns, packs, rows, columns, channels_last, *magic)
 
 
 def items_like(images: Array, pack: int, order: Array) -> Items:

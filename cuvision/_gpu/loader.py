@@ -66,6 +66,12 @@ def blocks_for(count: int, per_block: int) -> int:
     return -(-count // per_block)
 
 
+def division_magic(divisor: int) -> tuple[int, int]:
+    """For `divided` in ``walk.cuh``: exact for numbers below 2³¹. Larger ones do not use it."""
+    shift = (divisor - 1).bit_length()
+    return blocks_for(1 << 31 + shift, divisor), shift
+
+
 def capped_grid(blocks: int) -> tuple[int]:
     """The grid of a kernel whose blocks step on through whatever one launch cannot cover."""
     return (min(blocks, MOST_BLOCKS_X),)

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import networkx
-from elftools.elf.elffile import ELFFile
 
 from tests import compilers
 
@@ -78,7 +77,7 @@ def _amd_disassembler():
 
 
 def _read_code_object(binary):
-    file, kernels = ELFFile(io.BytesIO(binary)), {}
+    file, kernels = compilers.ELFFile(io.BytesIO(binary)), {}
     section, line = file.get_section_by_name(".text"), ctypes.create_string_buffer(256)
     for symbol in file.get_section_by_name(".symtab").iter_symbols():
         if symbol["st_info"]["type"] != "STT_FUNC":

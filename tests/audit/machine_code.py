@@ -16,6 +16,10 @@ _FLOAT64 = re.compile(r"\bD(ADD|MUL|FMA|SETP|MNMX)\b|\.F64|64H|_f64")
 # Neither card divides integers. These start the sequences that stand in, or call one.
 _DIVISION = re.compile(r"I2F\S*\.RP|_(div|rem)_[su]\d|v_rcp_iflag|0x5f7ffffc")
 _LOAD = re.compile(r"LDG\.E(?:\.(\d+))?|global_load_dword(?:x(\d))?")
+# With no predicate: loads that each have their own were never one.
+_NARROW_LOAD = re.compile(
+    r"LDG\.E(?:\.[US]?(8|16|64))?(?:\.CONSTANT)? .*\[(R\d+)\.64(?:\+(\w+))?\]"
+)
 
 # With few threads, it inverts matrices in float64 on purpose.
 MAY_USE_FLOAT64 = {"prepare_matrices"}
@@ -33,6 +37,7 @@ class Findings(NamedTuple):
     widest_load: int  # in bytes
     float64_instructions: list[str]
     divisions_in_loops: list[str]
+    split_vectors: list[str]
 
 
 def narrow_variants(source):
@@ -62,8 +67,24 @@ def examine(code, options, architecture):
             max((int(bits or 0) // 8 or 4 * int(words or 1) for bits, words in loads), default=0),
             list(filter(_FLOAT64.search, texts)),
             [text for loop in inner_loops(instructions) for text in loop if _DIVISION.search(text)],
+            list(split_vectors(texts)),
         )
     return findings
+
+
+def split_vectors(texts):
+    """Each run of narrow loads that together take 16 adjacent bytes from one address register."""
+    runs = {}
+    for text in texts:
+        load = _NARROW_LOAD.match(text)
+        if load:
+            width, register, offset = load.groups()
+            start, covered = int(offset or "0", 16), runs.setdefault(register, set())
+            covered.update(range(start, start + int(width or 32) // 8))
+            if covered >= set(range(start // 16 * 16, start // 16 * 16 + 16)):
+                yield text
+        if written := re.match(r"(?:@\S+ )?\S+ (R\d+)", text):
+            runs.pop(written[1], None)
 
 
 def _occupancy(usage, architecture):
@@ -83,7 +104,9 @@ def faults(source, options, findings):
             yield kernel, options, found.float64_instructions[0]
         if found.divisions_in_loops:
             yield kernel, options, found.divisions_in_loops[0]
-        if options.get("VECTORED") and found.widest_load < 16 and source in HOT_SOURCES:
+        if found.split_vectors:
+            yield kernel, options, found.split_vectors[0]
+        if options.get("VECTORED") and found.widest_load < 16:
             yield kernel, options, "no load of 16 bytes"
 
 

@@ -2,11 +2,16 @@
 
 import re
 
-from tests.audit import counts, machine_code, sectors
+from tests.audit import counts, instructions, machine_code, sectors
 from tests.support import ROOT
 
 PAGE = ROOT / "docs" / "gpu.md"
-TABLES = {"counts": counts, "machine code": machine_code, "sectors": sectors}
+TABLES = {
+    "counts": counts,
+    "machine code": machine_code,
+    "sectors": sectors,
+    "instructions": instructions,
+}
 
 
 def table_in(page, name):
