@@ -184,6 +184,7 @@ by_windows(const data_t* __restrict__ grads, Images from, const real* corners, B
            Bins bins, Job job, int* maxima, real* gradient, Images target) {
   const Plan given = {from, {}, target, bins, job};
   const Plan& plan = seldom_read(given);
+  const Boxes& box_layout = seldom_read(boxes);
   __syncthreads();
   int64 rest = (int64(blockIdx.x) * THREADS + threadIdx.x) >> job.lane_bits;
   const auto next_digit = [&](int base) {
@@ -203,7 +204,7 @@ by_windows(const data_t* __restrict__ grads, Images from, const real* corners, B
   const int first = image * boxes.per_image, last = boxes.per_image ? first + boxes.per_image : job.regions;
 #pragma unroll 1
   for (int number = first; number < last; ++number) {
-    const Region region = read_region(corners, boxes, number, plan.target.batch);
+    const Region region = read_region(corners, box_layout, number, plan.target.batch);
     if (region.image != image || !plan.serves(region)) continue;
     const Bins& cut = plan.bins;
     const Footprint footprint(region, plan.job.scale, cut, plan.target.height, plan.target.width);
