@@ -144,7 +144,8 @@ class _Card:
             contestants["cuvision"].append(functools.partial(op, *moved))
             if self.torch_device and not row.torch_lacks:
                 tensors = [torch.from_numpy(array).to(self.torch_device) for array in variant]
-                if form.dtype == "float16":  # torch wants coordinates so too; ours stay float32
+                # torch wants coordinates in halves too, and has no NMS for them on the CPU.
+                if form.dtype == "float16" and not _IS_REHEARSAL:
                     tensors = [x.half() if x.is_floating_point() else x for x in tensors]
                 contestants.setdefault("torch", []).append(functools.partial(case.torch, *tensors))
 

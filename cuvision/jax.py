@@ -115,7 +115,7 @@ def roi_align(
     sampling_ratio: int = -1,
     aligned: bool = False,
     *,
-    layout: str = "NCHW",
+    layout: str | None = None,
     out_layout: str | None = None,
     dtype: Any = None,
 ) -> jax.Array:
@@ -140,7 +140,7 @@ def roi_align_rotated(
     spatial_scale: float = 1.0,
     sampling_ratio: int = -1,
     *,
-    layout: str = "NCHW",
+    layout: str | None = None,
     out_layout: str | None = None,
     dtype: Any = None,
 ) -> jax.Array:
@@ -158,7 +158,7 @@ def multiscale_roi_align(
     *,
     canonical_scale: float = 224,
     canonical_level: int = 4,
-    layout: str = "NCHW",
+    layout: str | None = None,
 ) -> jax.Array:
     """`cuvision.multiscale_roi_align`, differentiable in `features`."""
     return trace(_MULTISCALE_ROI_ALIGN, locals())[0]
@@ -170,7 +170,7 @@ def roi_pool(
     output_size: int | Sequence[int],
     spatial_scale: float = 1.0,
     *,
-    layout: str = "NCHW",
+    layout: str | None = None,
 ) -> jax.Array:
     """`cuvision.roi_pool`, differentiable in `input`."""
     return trace(_ROI_POOL, locals())[0]
@@ -183,7 +183,7 @@ def ps_roi_align(
     spatial_scale: float = 1.0,
     sampling_ratio: int = -1,
     *,
-    layout: str = "NCHW",
+    layout: str | None = None,
 ) -> jax.Array:
     """`cuvision.ps_roi_align`, differentiable in `input`."""
     return trace(_PS_ROI_ALIGN, locals())[0]
@@ -195,7 +195,7 @@ def ps_roi_pool(
     output_size: int | Sequence[int],
     spatial_scale: float = 1.0,
     *,
-    layout: str = "NCHW",
+    layout: str | None = None,
 ) -> jax.Array:
     """`cuvision.ps_roi_pool`, differentiable in `input`."""
     return trace(_PS_ROI_POOL, locals())[0]
@@ -210,7 +210,7 @@ def grid_sample(
     *,
     normalized: bool = True,
     fill: ArrayLike | Sequence[float] = 0,
-    layout: str = "NCHW",
+    layout: str | None = None,
     out_layout: str | None = None,
     dtype: Any = None,
 ) -> jax.Array:
@@ -245,7 +245,7 @@ def deform_conv2d(
     dilation: int | Sequence[int] = (1, 1),
     mask: ArrayLike | None = None,
     *,
-    layout: str = "NCHW",
+    layout: str | None = None,
 ) -> jax.Array:
     """`cuvision.deform_conv2d`, differentiable in all five arrays."""
     return trace(_DEFORM_CONV2D, locals())[0]

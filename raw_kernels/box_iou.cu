@@ -3,6 +3,7 @@
 // Options, besides those of shapes.cuh:
 //   PENALISED  whether the metric is the generalised, distance or complete IoU
 #include "blocks.cuh"
+#include "penalised_iou.cuh"
 #include "shapes.cuh"
 
 struct Table {
@@ -11,30 +12,17 @@ struct Table {
   int tile_rows, column_bits;  // a tile has at most THREADS rows, and 2^column_bits columns
 };
 
-#if PENALISED
-INLINE real slant_of(const Box& box) { return atan((box.x2 - box.x1) / (box.y2 - box.y1)); }
-
-// `slant`, the angle between the boxes' diagonals, counts for the complete IoU alone.
-INLINE real less_penalty(const Box& first, const Box& second, real slant, int metric, real eps) {
-  const real shared = intersection(first, second), either = first.area() + second.area() - shared;
-  const real iou = shared / either;
-  const real width = at_least<real>(fmax(first.x2, second.x2) - fmin(first.x1, second.x1), 0);
-  const real height = at_least<real>(fmax(first.y2, second.y2) - fmin(first.y1, second.y1), 0);
-  if (metric == GENERALIZED) return iou - (width * height - either) / (width * height);
-  const real across = (first.x1 + first.x2) * 0.5f - (second.x1 + second.x2) * 0.5f;
-  const real down = (first.y1 + first.y2) * 0.5f - (second.y1 + second.y2) * 0.5f;
-  const real result = iou - (across * across + down * down) / (width * width + height * height + eps);
-  if (metric == DISTANCE) return result;
-  const real unlike = slant * slant * real(4 / (PI * PI));
-  return result - unlike / (1 - iou + unlike + eps) * unlike;
+// Integers are compared in float64, and their overlaps are stored as float32.
+INLINE void store_overlap(real value, void* out, int64 at, bool is_float32) {
+  if (sizeof(real) == 4 || is_float32) static_cast<float*>(out)[at] = float(value);
+  else static_cast<real*>(out)[at] = value;
 }
-#endif
 
 // A block owns a tile of one image (blockIdx.y), whose rows it holds in shared memory. A thread owns
 // one column, and all the tile's rows or, where the result is narrow, a share of them.
 extern "C" __global__ void __launch_bounds__(THREADS)
 pairwise(const box_t* __restrict__ first, BoxLayout first_layout, const box_t* __restrict__ second,
-         BoxLayout second_layout, int metric, real eps, Table table, real* __restrict__ out) {
+         BoxLayout second_layout, int metric, real eps, Table table, void* __restrict__ out, int is_float32) {
   __shared__ Shape ones[THREADS];
 #if PENALISED
   __shared__ real slants[THREADS];
@@ -59,13 +47,13 @@ pairwise(const box_t* __restrict__ first, BoxLayout first_layout, const box_t* _
   const real slant = metric == COMPLETE ? slant_of(other) : 0;
 #endif
   const int first_row = thread >> table.column_bits, row_gap = THREADS >> table.column_bits;
-  out += image * table.image_step + (int64(top) + first_row) * table.row_step + column * table.column_step;
+  int64 at = image * table.image_step + (int64(top) + first_row) * table.row_step + column * table.column_step;
 #pragma unroll PAIRS_AT_ONCE
-  for (int row = first_row; row < rows; row += row_gap, out += row_gap * table.row_step) {
+  for (int row = first_row; row < rows; row += row_gap, at += row_gap * table.row_step) {
 #if PENALISED
-    *out = less_penalty(ones[row], other, slant - slants[row], metric, eps);
+    store_overlap(less_penalty(ones[row], other, slant - slants[row], metric, eps), out, at, is_float32);
 #else
-    *out = overlap(ones[row], other, metric);
+    store_overlap(overlap(ones[row], other, metric), out, at, is_float32);
 #endif
   }
 }
@@ -74,12 +62,13 @@ pairwise(const box_t* __restrict__ first, BoxLayout first_layout, const box_t* _
 extern "C" __global__ void __launch_bounds__(THREADS)
 paired(const box_t* __restrict__ first, BoxLayout first_layout, const box_t* __restrict__ second,
        BoxLayout second_layout, int metric, int64 start, int64 count, int64 per_image, int64 image_step,
-       int64 pair_step, real* __restrict__ out) {
+       int64 pair_step, void* __restrict__ out, int is_float32) {
   const int64 pair = start + int64(blockIdx.x) * THREADS + threadIdx.x;
   if (pair >= count) return;
   const int64 image = pair / per_image, place = pair - image * per_image;
   const auto read = [&](const box_t* boxes, const BoxLayout& layout) {
     return read_shape(boxes + image * layout.image_step + place * layout.box_step, layout);
   };
-  out[image * image_step + place * pair_step] = overlap(read(first, first_layout), read(second, second_layout), metric);
+  const real value = overlap(read(first, first_layout), read(second, second_layout), metric);
+  store_overlap(value, out, image * image_step + place * pair_step, is_float32);
 }

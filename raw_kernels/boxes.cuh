@@ -57,9 +57,11 @@ INLINE real intersection(const Box& first, const Box& second) {
   return at_least<real>(sides.x, 0) * at_least<real>(sides.y, 0);
 }
 
+INLINE real ratio_or_zero(real part, real whole) { return whole == 0 ? 0 : part / whole; }
+
 INLINE real overlap_ratio(real shared, real first_area, real second_area, int metric) {
   const real smaller = first_area != first_area ? first_area : at_most(first_area, second_area);
-  return shared / (metric == IOS ? smaller : first_area + second_area - shared);
+  return ratio_or_zero(shared, metric == IOS ? smaller : first_area + second_area - shared);
 }
 
 // Compares as words are compared.

@@ -9,8 +9,9 @@ constexpr int ROWS = 4;  // of the result, that share each pack of weights
 
 // The table of weights is [taps, inputs, packs, PACK]. To a depthwise kernel, all channels are one group.
 struct Filters {
-  int inputs, outputs;  // of a group
-  int rows;             // of the result
+  int inputs, outputs;     // of a group
+  int rows;                // of the result
+  int multiplies_padding;  // or else skips it, which differs for a weight that is not finite
 };
 
 // A thread owns a pack of the result's channels, in a few rows of one column.
@@ -25,7 +26,9 @@ conv2d_direct(const data_t* __restrict__ input, Images images, Window window, co
   const int channel = own.group * filters.outputs + own.first, left = column * window.column_stride - window.left;
   const data_t* planes = input + offset_in(images, image, DEPTHWISE ? channel : own.group * filters.inputs, 0, 0);
   const PackReader reader(planes, images.channel_step, own.remaining);
-  const Range taps = taps_inside(left, window.columns, window.column_dilation, images.width);
+  const Range taps = filters.multiplies_padding
+                         ? Range{0, window.columns}
+                         : taps_inside(left, window.columns, window.column_dilation, images.width);
   Pack sums[ROWS];
 #pragma unroll
   for (int c = 0; c < PACK; ++c) sums[0].channel[c] = bias && c < own.remaining ? bias[channel + c] : 0;
@@ -47,17 +50,22 @@ conv2d_direct(const data_t* __restrict__ input, Images images, Window window, co
         weights + (index_t(down) * window.columns + taps.first) * filters.inputs * row_length + pack * PACK;
 #pragma unroll 1
     for (int across = taps.first; across < taps.stop; ++across) {
-      index_t at = (left + across * window.column_dilation) * images.column_step;
+      const int x = left + across * window.column_dilation;
+      const bool has_column = x >= 0 && x < images.width;
+      index_t at = has_column ? x * images.column_step : 0;
 #pragma unroll 1
       for (int term = 0; term < (DEPTHWISE ? 1 : filters.inputs);
            ++term, weight += row_length, at += images.channel_step) {
         const Pack factors = load_pack(weight);
 #pragma unroll
         for (int row = 0; row < ROWS; ++row) {
-          const Pack pixel = DEPTHWISE ? reader.load(lines[row] + at) : filled_pack(widen(planes[lines[row] + at]));
+          Pack pixel = {};
+          if (inside[row] & has_column)
+            pixel = DEPTHWISE ? reader.load(lines[row] + at) : filled_pack(widen(planes[lines[row] + at]));
 #pragma unroll
           for (int c = 0; c < PACK; ++c)
-            if (inside[row]) sums[row].channel[c] = fma(pixel.channel[c], factors.channel[c], sums[row].channel[c]);
+            if (inside[row] || filters.multiplies_padding)
+              sums[row].channel[c] = fma(pixel.channel[c], factors.channel[c], sums[row].channel[c]);
         }
       }
     }

@@ -29,8 +29,9 @@ conv2d_direct_weight(const data_t* __restrict__ input, Images images, Window win
   Pack sums = {};
   for_each_pixel(results, [&](index_t image, int row, int column) {
     const int y = row * window.row_stride + down, x = column * window.column_stride + across;
-    if (y < 0 || y >= images.height || x < 0 || x >= images.width) return;
-    const Pack pixel = pixels.load(offset_in(images, image, 0, y, x));
+    Pack pixel = {};  // padding is multiplied too: a gradient that is not finite gives NaN there
+    if (y >= 0 && y < images.height && x >= 0 && x < images.width)
+      pixel = pixels.load(offset_in(images, image, 0, y, x));
     const Pack grad = gradients.load(offset_in(results, image, 0, row, column));
 #pragma unroll
     for (int c = 0; c < PACK; ++c)

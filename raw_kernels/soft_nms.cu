@@ -8,6 +8,7 @@ using score_t = SCORE;
 
 constexpr int THREADS = 512;
 constexpr int NOBODY = 2147483647;
+constexpr int REFUSED = -1;  // as the count of picks, if a negative score is in play
 constexpr int MOST_FIELDS = 16;  // the room that the workspace has for a rotated shape
 static_assert(sizeof(Shape) <= (WIDTH == 4 ? 4 : MOST_FIELDS) * sizeof(real));
 
@@ -60,7 +61,9 @@ soft_nms(const box_t* __restrict__ boxes, BoxLayout layout, const score_t* __res
   };
   for (uint32 index = thread; index < uint32(count); index += THREADS) {
     shapes[index] = read_shape(boxes + index * layout.box_step, layout);
-    enter({scores[index * score_step], int(index)});
+    const score_t score = scores[index * score_step];
+    enter({score, int(index)});
+    if (score < 0 && score > decay.score_threshold) best = {score_t(infinity()), REFUSED};  // wins the first pick
   }
 
   for (int picks = 0;; ++picks) {
@@ -68,8 +71,8 @@ soft_nms(const box_t* __restrict__ boxes, BoxLayout layout, const score_t* __res
     if (thread % 32 == 0) leaders[picks % 2][thread / 32] = best;
     __syncthreads();
     const Entrant pick = best_among(leaders[picks % 2][thread % GROUPS], GROUPS);
-    if (pick.index == NOBODY) {
-      if (thread == 0) *picked_count = picks;
+    if (pick.index == NOBODY || pick.index == REFUSED) {
+      if (thread == 0) *picked_count = pick.index == NOBODY ? picks : REFUSED;
       return;
     }
     if (thread == 0) picked[picks] = pick.index, final_scores[picks] = pick.score;

@@ -103,8 +103,39 @@ def test_views(backend, view, fmt):
 
 def test_empty_inverted_and_nan_boxes(backend):
     boxes = np.float32([[0, 0, 0, 0], [5, 5, 1, 1], [0, 0, 2, 2], [NAN, 0, 2, 2]])
-    expected = [[NAN, 0, 0, NAN], [0, 0, 0, NAN], [0, 0, 1, NAN], [NAN] * 4]
+    expected = [[0, 0, 0, NAN], [0, 0, 0, NAN], [0, 0, 1, NAN], [NAN] * 4]
     np.testing.assert_array_equal(backend.call(box_iou, boxes, boxes), expected)
+
+
+@pytest.mark.parametrize("metric", OPS)
+def test_padding_overlaps_nothing(backend, metric):
+    padding = np.zeros((3, 4), np.float32)
+    assert backend.call(OPS[metric], padding, padding).tolist() == [[0] * 3] * 3
+    if metric in ("iou", "ios"):
+        assert backend.call(OPS[metric], padding, scene(3), paired=True).tolist() == [0] * 3
+
+
+def test_a_points_complete_iou(backend):
+    point, box = np.float32([[20, 30, 20, 30]]), np.float32([[10, 10, 50, 40]])
+    unlike = (np.arctan2(40, 30) / (np.pi / 2)) ** 2
+    expected = -125 / 2500 - unlike**2 / (1 + unlike)
+    assert backend.call(complete_box_iou, point, box).item() == pytest.approx(expected, 1e-6)
+    assert backend.call(complete_box_iou, box, box, eps=0).item() == 1
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("metric", ["generalized", "distance", "complete"])
+def test_penalised_overlaps_of_finite_boxes_are_finite(backend, metric, dtype):
+    limits, options = np.finfo(dtype), {} if metric == "generalized" else {"eps": 0}
+    sizes = np.array([0, limits.tiny, limits.tiny**0.5, 1, limits.max**0.5, limits.max], dtype)
+    boxes = np.random.default_rng(0).choice([*sizes, *-sizes], (300, 4))
+    assert np.isfinite(backend.call(OPS[metric], boxes, boxes, **options)).all()
+    usual = scene(20, dtype)
+    for exponent in range(limits.maxexp // 2 - 10, limits.maxexp - 10, limits.maxexp // 40):
+        huge = np.ldexp(usual, exponent)
+        expected = reference.box_iou(usual, usual, metric=metric, eps=0)
+        result = backend.call(OPS[metric], huge, huge, **options)
+        np.testing.assert_allclose(result, expected, 0, 8 * limits.eps)
 
 
 def test_half_and_unsigned_boxes_are_measured_in_float32(backend):

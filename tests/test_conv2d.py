@@ -337,10 +337,10 @@ def test_wrt(backend, wrt):
     [
         (operands(1, 1, 8), "direct", "direct"),
         (operands(4, 4, 2), "direct", "direct"),
-        (operands(32, 32, size=(22, 22)), "winograd", "winograd"),
-        (operands(32, 32, size=(22, 22), dtype="f2"), "winograd", "gemm"),
+        (operands(32, 32, size=(22, 22)), "direct", "gemm"),
+        (operands(32, 32, size=(22, 22), dtype="f2"), "direct", "gemm"),
         (operands(3, 8, size=(9, 22)), "direct", "gemm"),
-        (operands(32, 32), "winograd", "gemm"),
+        (operands(32, 32), "gemm", "gemm"),
         (operands(32, 32, batch=1), "gemm", "gemm"),
         (operands(32, 32, 2), "gemm", "gemm"),
     ],
@@ -351,8 +351,55 @@ def test_auto_gives_the_bits_of_the_algorithm_that_its_rule_names(
     bits = backend.call(nn.conv2d, **arguments).tobytes()
     algo = on_a_gpu if backend.is_gpu else on_the_cpu
     assert backend.call(nn.conv2d, **arguments, algo=algo).tobytes() == bits
-    other = "gemm" if algo == "winograd" else "winograd"
-    assert backend.call(nn.conv2d, **arguments, algo=other).tobytes() != bits
+    assert backend.call(nn.conv2d, **arguments, algo="winograd").tobytes() != bits
+
+
+@pytest.mark.parametrize("outlier", [1e6, np.finfo(np.float32).min])
+def test_by_default_a_pixel_changes_only_the_results_that_read_it(backend, outlier):
+    """At a size that Winograd would do sooner."""
+    images, weight = noise(1, 32, 28, 28), noise(32, 32, 3, 3) / 32
+    grads = noise(1, 32, 26, 26)
+    grads[..., 8:11, 8:11] = 0  # the results that read the outlier
+    spoilt = images.copy()
+    spoilt[0, 5, 10, 10] = outlier
+    results = [backend.call(nn.conv2d, input, weight) for input in (images, spoilt)]
+    np.testing.assert_array_equal(*(result * (grads != 0) for result in results))
+    records = [backend.call(nn.conv2d_backward, grads, input, weight) for input in (images, spoilt)]
+    np.testing.assert_array_equal(records[0].weight, records[1].weight)
+    grads[0, 5, 9, 9] = outlier
+    changes = backend.call(nn.conv2d_backward, grads, images, weight).input != records[0].input
+    assert (
+        np.argwhere(changes[0].any(axis=0)).tolist() == (np.argwhere(np.ones((3, 3))) + 9).tolist()
+    )
+
+
+def test_by_default_counts_are_exact(backend):
+    mask, ones = np.float32(noise(1, 32, 28, 28) > 0.99), np.ones((32, 32, 3, 3), np.float32)
+    np.testing.assert_array_equal(backend.call(nn.conv2d, mask, ones), conv2d(mask, ones))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("algo", ["direct", "gemm"])
+@pytest.mark.parametrize(
+    "window", [{"padding": 1}, {"padding": (0, 0, 1, 4), "stride": 2}], ids=str
+)
+@pytest.mark.parametrize("channels", [(5, 6, 1), (1, 1, 8), (2, 1, 1)], ids=str)
+def test_an_infinite_factor_meets_the_paddings_zeros(backend, channels, window, algo, layout):
+    arguments = operands(*channels, size=(8, 40)) | window
+    arguments["weight"][0, 0, 2, 2] = np.inf
+    with np.errstate(invalid="ignore"):
+        expected = conv2d(**arguments)
+        grads = noise(*expected.shape)
+        grads[0, -1, -1, -1] = -np.inf
+        gradients = conv2d_gradients(grads, **arguments)
+    assert np.isnan(expected[:, 0, -1]).all()
+    assert np.isinf(expected[:, 0, 0, 0]).all()
+    given = arguments | {"input": in_layout(arguments["input"], layout), "layout": layout}
+    result = backend.call(nn.conv2d, **given, algo=algo)
+    assert_sums(result, in_layout(expected, layout), np.float32)
+    chosen = {"algo_input": algo, "algo_weight": algo}
+    record = backend.call(nn.conv2d_backward, in_layout(grads, layout), **given, **chosen)
+    assert_gradients(record, gradients, arguments, layout)
 
 
 @pytest.mark.parametrize(

@@ -133,13 +133,43 @@ def test_a_lazily_negated_torch_tensor_keeps_its_sign():
 def test_torch_tensors_that_cannot_be_read_say_why():
     torch = pytest.importorskip("torch")
     for tensor, error, message in [
-        (torch.ones(2, 4, requires_grad=True), ValueError, r"pass boxes\.detach\(\)"),
+        (torch.ones(2, 4, requires_grad=True), ValueError, r"detach\(\)\. Either cuts"),
         (torch.ones(2, 4, device="meta"), ValueError, "CUDA or ROCm GPU, got torch's meta"),
         (torch.ones(2, 4).to_sparse(), TypeError, "dense"),
         (torch._efficientzerotensor(2, 4), TypeError, "no memory"),
     ]:
         with pytest.raises(error, match=f"^box_area: boxes .*{message}"):
             cuvision.box_area(tensor)
+
+
+def test_a_tensor_that_requires_a_gradient_is_taken_where_none_could_flow():
+    torch = pytest.importorskip("torch")
+    boxes = torch.tensor([[0.0, 0, 2, 3], [0, 0, 2, 3]], requires_grad=True)
+    scores = boxes[:, 2] * torch.tensor([1, 2])
+    for context in (torch.no_grad, torch.inference_mode):
+        with context():
+            assert cuvision.box_area(boxes).tolist() == [6, 6]
+    assert cuvision.nms(boxes, scores, 0.5).tolist() == [1]
+    assert cuvision.batched_nms(boxes.detach().numpy(), scores, scores, 0.5).tolist() == [1, 0]
+    assert cuvision.remove_small_boxes(boxes, 2).tolist() == [0, 1]
+    assert cuvision.masks_to_boxes(boxes[None]).tolist() == [[2, 0, 3, 1]]
+
+
+def test_inside_torch_compile():
+    torch = pytest.importorskip("torch")
+
+    def detect(boxes, scores):
+        kept = cuvision.nms(boxes * 2, scores, 0.5)
+        found = cuvision.multiclass_nms(boxes[None], scores[None, :, None], 0.5, score_threshold=0)
+        with cuvision.autocast():
+            moved = cuvision.transform_boxes(boxes, cuvision.letterbox_matrix(8, 4))
+        areas = cuvision.box_area(cuvision.from_dlpack(moved)) + cuvision.box_area([0, 0, 1, 2])
+        return boxes[kept] + 1, found.unpad()[0].scores, cuvision.to_framework(areas, boxes)
+
+    compiled = torch.compile(detect, backend="aot_eager")
+    for count in (5, 9, 1):
+        arguments = torch.tensor(noise(count, 4) + np.float32([0, 0, 2, 2])), torch.rand(count)
+        torch.testing.assert_close(compiled(*arguments), detect(*arguments), rtol=0, atol=0)
 
 
 def test_tensorflows_variables_strings_and_graphs():

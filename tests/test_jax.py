@@ -344,7 +344,7 @@ def test_differentiating_through_boxes_raises(name, argument):
         result = case.traced(case.arrays | {argument: before(value)})
         return after(jax.tree.leaves(result)[0]).sum() + jax.tree.leaves(value)[0].sum()
 
-    message = rf"^{case.name}: {argument} gets no gradient.*stop_gradient\({argument}\)"
+    message = rf"^{case.name}: {argument} gets no gradient.*stop_gradient\({argument}\) cuts"
     with pytest.raises(ValueError, match=message):
         jax.make_jaxpr(jax.grad(jax.jit(total)))(case.arrays[argument])
     for place in ("before", "after"):

@@ -75,8 +75,18 @@ def test_ties_go_to_the_lower_index_and_nan_is_never_picked(backend):
     assert len(check(backend, boxes, scores)) == 300
 
 
-def test_negative_scores_rise_as_they_decay(backend):
-    assert len(check(backend, scene(80), noise(80), score_threshold=-np.inf)) == 80
+@pytest.mark.parametrize("place", [0, 511, 1199])
+@pytest.mark.parametrize("dtype", ["f4", "i8"])
+def test_a_negative_score_that_would_rise_as_it_decayed_is_refused(backend, place, dtype):
+    scores = np.ones(1200, dtype)
+    scores[place] = -3
+    arguments = {"boxes": scene(1200), "scores": scores, "score_threshold": -4}
+    assert_refused(backend, soft_nms, arguments, ValueError, "scores has a negative.*probabilities")
+
+
+def test_negative_scores_that_are_out_of_play_are_dropped(backend):
+    scores = np.float32([0.5, -3, -np.inf, -0.0, 0.25])
+    assert sorted(check(backend, scene(5), scores, score_threshold=-3)) == [0, 3, 4]
 
 
 def test_improper_boxes_lower_nothing(backend):
@@ -107,7 +117,7 @@ def test_no_boxes_and_none_that_pass(backend):
 @given(count=st.integers(0, 40), method=st.sampled_from(METHODS), seed=st.integers(0, 999))
 def test_drawn_scenes(backend, count, method, seed):
     arrays = scene(count, np.float64, seed), noise(count, dtype=np.float64, seed=seed)
-    check(backend, *arrays, method=method, score_threshold=-0.5)
+    check(backend, *arrays, method=method, score_threshold=0)
 
 
 @pytest.mark.parametrize(

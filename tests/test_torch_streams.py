@@ -232,3 +232,15 @@ def test_strided_empty_and_scalar_tensors(cupy, torch):
 def test_a_result_has_its_inputs_dtype(cupy, torch, dtype):
     boxes = torch.empty((3, 4), dtype=getattr(torch, dtype.name), device="cuda").zero_()
     assert cuvision.box_convert(boxes, "xyxy", "xywh").dtype == boxes.dtype
+
+
+def test_a_tensor_that_requires_a_gradient_is_taken_where_none_could_flow(torch):
+    boxes, scores = put(torch, np.float32([[0, 0, 2, 3], [0, 0, 2, 3]]), np.float32([1, 2]))
+    boxes.requires_grad = True
+    assert fetch(torch, cuvision.nms(boxes, scores, 0.5))[0].tolist() == [1]
+    with torch.no_grad():
+        assert fetch(torch, cuvision.box_area(boxes))[0].tolist() == [6, 6]
+    with pytest.raises(
+        ValueError, match=r"^box_area: boxes requires a gradient.* cuts the gradient"
+    ):
+        cuvision.box_area(boxes)

@@ -198,17 +198,52 @@ def test_one_call_makes_a_detectors_input_from_a_bgr_frame(backend):
 
 
 @pytest.mark.parametrize(
-    ("size", "side"), [((2160, 3840), 640), ((500, 333), (384, 640)), (7, (1, 9))], ids=str
+    ("size", "side", "options", "corners"),
+    [
+        ((2160, 3840), 640, {}, [0, 140, 640, 500]),
+        ((500, 333), (384, 640), {}, [192, 0, 448, 384]),
+        ((427, 640), 640, {}, [0, 106, 640, 533]),
+        ((4, 4000), 640, {}, [0, 319, 640, 320]),
+        ((1, 4000), 640, {"center": False}, [0, 0, 640, 1]),
+        (7, (1, 10), {}, [4, 0, 5, 1]),
+        ((100, 201), 640, {}, [0, 161, 640, 479]),
+        ((100, 201), 640, {"upscale": False}, [219, 270, 420, 370]),
+    ],
+    ids=str,
 )
-def test_letterbox_matrix_fits_and_centres(size, side):
-    matrix = letterbox_matrix(size, side)
+def test_letterbox_matrix_puts_the_image_on_whole_pixels(size, side, options, corners):
+    matrix = letterbox_matrix(size, side, **options)
     assert (type(matrix), matrix.shape, matrix.dtype) == (np.ndarray, (2, 3), np.float64)
-    assert (matrix[0, 0], matrix[0, 1], matrix[1, 0]) == (matrix[1, 1], 0, 0)
-    extent, room = np.broadcast_to(size, 2)[::-1], np.broadcast_to(side, 2)[::-1]
-    before = reference.move(matrix, -0.5, -0.5) + 0.5
-    after = room - (reference.move(matrix, *(extent - 0.5)) + 0.5)
-    np.testing.assert_allclose(before, after, atol=1e-12)
-    assert before.min() == pytest.approx(0, abs=1e-12)
+    assert matrix[0, 1] == matrix[1, 0] == 0
+    whole = np.array([[0, 0, *np.broadcast_to(size, 2)[::-1]]])
+    np.testing.assert_allclose(reference.transform_boxes(whole, matrix), [corners], atol=1e-12)
+
+
+def test_a_letterbox_neither_blurs_an_image_that_fits_nor_loses_a_thin_one(backend):
+    stripes = np.zeros((1, 1, 43, 64), np.uint8)
+    stripes[:, :, ::2] = 255
+    result = backend.call(warp, stripes, letterbox_matrix((43, 64), 64), 64, fill=114)
+    margins = (0, 0), (0, 0), (10, 11), (0, 0)
+    np.testing.assert_array_equal(result, np.pad(stripes, margins, constant_values=114))
+    thin = np.full((1, 1, 4, 4000), 200, np.uint8)
+    result = backend.call(warp, thin, letterbox_matrix((4, 4000), 64), 64)
+    assert result[0, 0].sum(axis=1).tolist() == [0] * 31 + [200 * 64] + [0] * 32
+
+
+def test_integers_that_are_scaled_or_offset_give_float32_unless_told_otherwise(backend):
+    input, same = frames(1, 3, 5, 7), np.eye(2, 3)
+    for options, expected in [
+        ({"scale": 1 / 256}, input / np.float32(256)),
+        ({"offset": [-128] * 3}, input - np.float32(128)),
+        ({"scale": 1}, np.float32(input)),
+        ({"scale": 1, "dtype": "uint8"}, input),
+        ({"fill": 3, "scale": None, "offset": None}, input),
+    ]:
+        result = backend.call(warp, input, same, (5, 7), **options)
+        np.testing.assert_array_equal(result, expected, strict=True)
+    out = warp(backend.put(input), same, (5, 7), offset=0, out=backend.put(input * 0))
+    np.testing.assert_array_equal(backend.get(out), input, strict=True)
+    assert backend.call(warp, np.float16(input), same, 4, scale=2).dtype == np.float16
 
 
 def test_letterbox_matrix_refuses_a_shape_with_channels():
@@ -251,7 +286,7 @@ def test_empty_arrays(backend):
             ValueError,
             "scale must be a number, or one for each of the 3 channels",
         ),
-        ({"offset": None}, TypeError, "offset must be a number"),
+        ({"offset": "0"}, TypeError, "offset must be a number"),
         ({"mode": "area"}, ValueError, "mode must be one of"),
     ],
 )

@@ -7,7 +7,6 @@ import pickle
 import subprocess
 import sys
 import textwrap
-import threading
 import tracemalloc
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -177,8 +176,8 @@ def test_ten_thousand_calls_leak_no_memory_and_no_threads():
             for call in calls:
                 call()
         gc.collect()
-        threads = [thread for thread in threading.enumerate() if "cuvision" in thread.name]
-        return tracemalloc.get_traced_memory()[0], len(threads), sys.getrefcount(images)
+        threads = len(sys._current_frames())
+        return tracemalloc.get_traced_memory()[0], threads, sys.getrefcount(images)
 
     in_use_after(1100)  # Python 3.10 gives a function a cache of its own after 1,024 calls
     tracemalloc.start()
@@ -187,7 +186,7 @@ def test_ten_thousand_calls_leak_no_memory_and_no_threads():
     finally:
         tracemalloc.stop()
     assert after[0] - before[0] < 2 * 2000  # a leaked object would be eight times that
-    assert after[1] <= max(before[1], cuvision.get_num_threads() - 1)
+    assert after[1] <= before[1]
     assert after[2] == before[2]
 
 

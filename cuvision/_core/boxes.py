@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from cuvision._core.devices import converted
-from cuvision._core.dtypes import Array, compute_dtype, is_float
+from cuvision._core.dtypes import FLOAT32, Array, exact_float_dtype
 
 XYXY, XYWH, CXCYWH, CXCYWHR, XYWHR, XYXYXYXY = range(6)
 FORMATS = {
@@ -65,5 +65,10 @@ def _remedy(name: str, shape: tuple[int, ...], width: int, takes_formats: bool) 
 
 
 def as_floats(boxes: Array) -> Array:
-    """`boxes` in a type that kernels read."""
-    return boxes if is_float(boxes.dtype) else converted(boxes, compute_dtype(boxes.dtype))
+    """`boxes` in a type that kernels read, and that holds integers exactly."""
+    return converted(boxes, exact_float_dtype(boxes.dtype))
+
+
+def rounded_for(result: Array, boxes: Array) -> Array:
+    """A `result` that was computed from `as_floats(boxes)`: float32 if those are integers."""
+    return converted(result, FLOAT32) if boxes.dtype.kind in "iu" else result

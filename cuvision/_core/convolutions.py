@@ -37,6 +37,18 @@ class Convolution(NamedTuple):
         return not (self.images.size and self.weight.size)
 
     @property
+    def has_padding(self) -> bool:
+        """Whether any window reaches beyond the images."""
+        window = self.window
+        axes = zip(
+            window[6:], window.strides, window.spans, self.size, self.images.shape[2:], strict=True
+        )
+        return any(
+            before > 0 or (count - 1) * stride + span - before > length
+            for before, stride, span, count, length in axes
+        )
+
+    @property
     def is_depthwise(self) -> bool:
         return bool(self.weight.shape[:2] == (self.images.shape[1], 1))
 
@@ -100,7 +112,7 @@ def check_convolution(
     padding: Any,
     dilation: Any,
     groups: int | None,
-    layout: str,
+    layout: str | None,
 ) -> tuple[Convolution, Form, DType]:
     """And the form and dtype of the result. With no `groups`, the channels say how many."""
     images, form = check_form(op, arrays["input"], layout)

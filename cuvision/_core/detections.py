@@ -7,6 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from cuvision._core.dtypes import Array
+from cuvision._core.frameworks import untraced
 from cuvision._core.interchange import view_array
 
 # Those of `Detections`, as a backend fills them.
@@ -47,6 +48,7 @@ class Detections:
     indices: Array
     counts: Array
 
+    @untraced
     def unpad(self) -> list["Detections"]:
         """A record for each image, of views with no batch axis and no padding.
 

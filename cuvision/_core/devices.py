@@ -1,7 +1,5 @@
 """Making and converting arrays, and finding a backend, wherever an array lives."""
 
-import functools
-import importlib
 import sys
 from typing import Any
 
@@ -10,6 +8,7 @@ import numpy as np
 from cuvision._core.allocation import aligned_empty
 from cuvision._core.dtypes import FLOAT32, Array, DType, compute_dtype, is_half
 from cuvision._core.lending import borrow
+from cuvision._core.loading import load
 from cuvision._core.placeholders import Placeholder, Variable, array_code, derived
 
 
@@ -99,9 +98,5 @@ def broadcast_to(array: Array, shape: tuple[int, ...]) -> Array:
 
 def backend_for(array: Array, op: str) -> Any:
     """The function that computes `op` where `array` lives."""
-    return _load_backend("_cpu" if type(array) is np.ndarray else "_gpu", op)
-
-
-@functools.cache
-def _load_backend(package: str, op: str) -> Any:
-    return getattr(importlib.import_module(f"cuvision.{package}.{op}"), op)
+    package = "cuvision._cpu." if type(array) is np.ndarray else "cuvision._gpu."
+    return getattr(load(package + op), op)

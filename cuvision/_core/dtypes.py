@@ -4,6 +4,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from cuvision._core.loading import load
+
 DType: TypeAlias = np.dtype[Any]
 # A NumPy or CuPy array, or what a caller passes for one. CuPy cannot be named: it is optional.
 Array: TypeAlias = Any
@@ -20,7 +22,7 @@ INDEX = np.dtype(np.int64)
 def bfloat16(op: str) -> DType:
     """The bfloat16 dtype, which lives in an optional package."""
     try:
-        import ml_dtypes
+        ml_dtypes = load("ml_dtypes")
     except ImportError as error:
         raise ImportError(f"{op}: bfloat16 needs ml_dtypes; pip install ml_dtypes") from error
     dtype: DType = np.dtype(ml_dtypes.bfloat16)

@@ -1,7 +1,9 @@
 """Telling other frameworks' arrays apart, and giving ours back as theirs."""
 
+import functools
 import sys
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -9,7 +11,29 @@ from cuvision._core import dlpack
 from cuvision._core.allocation import address_of
 from cuvision._core.dtypes import Array
 
+Function = TypeVar("Function", bound=Callable[..., Any])
 
+
+def untraced(function: Function) -> Function:
+    """Make `torch.compile` break its graph at a function, and not trace what that calls."""
+    disabled = functools.cache(lambda: sys.modules["torch"].compiler.disable(function))
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if "torch._dynamo" not in sys.modules:
+            return function(*args, **kwargs)
+        compiler = sys.modules["torch"].compiler
+        if compiler.is_compiling():  # which would warn of the cache
+            return compiler.disable(function)(*args, **kwargs)
+        # It may have passed over this frame, and still be watching the next.
+        return disabled()(*args, **kwargs)
+
+    # It keeps its work by code object, and warns if one has more than a few versions.
+    call.__code__ = call.__code__.replace(co_name=function.__name__)
+    return cast(Function, call)
+
+
+@untraced
 def to_framework(array: Array, like: Any) -> Any:
     """Give a NumPy or CuPy array as the kind of array that `like` is, on the device it is on.
 

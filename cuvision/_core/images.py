@@ -12,24 +12,28 @@ _IMAGE_LAYOUTS = {"NCHW": False, "NHWC": True}
 _VOLUME_LAYOUTS = _IMAGE_LAYOUTS | {"NCDHW": False, "NDHWC": True}
 _FLOATS = "float16, bfloat16, float32 or float64"
 _WITH_UINT8 = "float16, bfloat16, float32, float64 or uint8"
+_MOST_FRAME_CHANNELS, _MOST_DOUBTFUL_SIDE = 4, 16
 
 
 def check_layout(op: str, name: str, layout: Any, ndim: int = 4) -> bool:
-    """Whether the channels are last."""
+    """Whether the channels are last. None means that they are not."""
+    if layout is None:
+        return False
     return check_choice(op, name, layout, _VOLUME_LAYOUTS if ndim == 5 else _IMAGE_LAYOUTS)
 
 
 def check_images(
     op: str,
     input: Array,
-    layout: str,
+    layout: str | None,
     name: str = "input",
     takes_uint8: bool = False,
     takes_volumes: bool = False,
 ) -> tuple[Array, bool]:
     """`input` as an [N, C, ...] view, and whether the caller has channels last."""
     channels_last = check_layout(op, "layout", layout, 5 if takes_volumes else 4)
-    if input.ndim != len(layout) and not (takes_volumes and input.ndim == 5):
+    if input.ndim != len(layout or "NCHW") and not (takes_volumes and input.ndim == 5):
+        layout = layout or "NCHW"
         forms = [layout]
         if takes_volumes and len(layout) == 4:
             forms.append(layout.replace("H", "DH"))
@@ -37,7 +41,19 @@ def check_images(
         remedy = f"; for one image pass {name}[None]" if input.ndim == len(layout) - 1 else ""
         raise ValueError(f"{op}: {name} must be {shapes}, got {input.shape}{remedy}")
     check_data(op, name, input, takes_uint8)
+    if layout is None and not is_float(input.dtype):
+        refuse_frames(op, name, input)
     return as_planes(input, channels_last), channels_last
+
+
+def refuse_frames(op: str, name: str, input: Array) -> None:
+    """For a call with no `layout`, which would read a frame's rows as its channels."""
+    *_, height, width, channels = input.shape
+    if channels <= _MOST_FRAME_CHANNELS and min(height, width) > _MOST_DOUBTFUL_SIDE:
+        raise ValueError(
+            f"{op}: {name} of shape {input.shape} seems to have its channels last; "
+            'pass layout="NHWC" if it has, or layout="NCHW" if it has not'
+        )
 
 
 class Form(NamedTuple):
@@ -57,11 +73,11 @@ class Form(NamedTuple):
         return self.shape(len(images), images.shape[1], images.shape[2:])
 
 
-def check_form(op: str, input: Array, layout: str) -> tuple[Array, Form]:
+def check_form(op: str, input: Array, layout: str | None) -> tuple[Array, Form]:
     """As `check_images`, for an op that also takes one image with no batch axis."""
     form = Form(check_layout(op, "layout", layout), input.ndim == 4)
     if input.ndim not in (3, 4):
-        axes = ", ".join(layout[1:])
+        axes = ", ".join((layout or "NCHW")[1:])
         raise ValueError(f"{op}: input must be [N, {axes}] or [{axes}], got {input.shape}")
     check_data(op, "input", input)
     return form.planes(input), form

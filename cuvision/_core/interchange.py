@@ -8,12 +8,15 @@ import numpy as np
 
 from cuvision._core import dlpack
 from cuvision._core.dtypes import Array
-from cuvision._core.frameworks import is_instance, is_tensorflows
+from cuvision._core.frameworks import is_instance, is_tensorflows, untraced
+from cuvision._core.loading import load
 
 # DLDeviceType: the CPU and pinned memory; CUDA, ROCm and CUDA's managed memory; the rest.
 HOST_DEVICES = (1, 3, 11)
 _GPU_DEVICES = (2, 10, 13)
 _OTHER_DEVICES = {4: "OpenCL", 7: "Vulkan", 8: "Metal", 14: "oneAPI", 15: "WebGPU", 16: "Hexagon"}
+# These give only indices or names, through which no gradient could flow.
+_INDEX_OPS = {"nms", "batched_nms", "remove_small_boxes", "masks_to_boxes", "conv2d_algorithms"}
 
 
 class Shared(NamedTuple):
@@ -24,6 +27,7 @@ class Shared(NamedTuple):
     stream: int | None = None  # its owner's, if that is known; nothing has waited for it yet
 
 
+@untraced
 def from_dlpack(array: Any) -> Array:
     """View any framework's array as a NumPy array, or as a CuPy array if it is on a GPU.
 
@@ -54,8 +58,7 @@ def view_array(op: str, name: str, value: Any) -> Array:
     """`from_dlpack`, with errors that name an op and its argument."""
     view, _, stream = share_array(op, name, value)
     if stream is not None:
-        from cuvision._gpu.streams import order  # which loads CuPy
-
+        order = load("cuvision._gpu.streams").order
         with view.device:
             order(stream, sys.modules["cupy"].cuda.get_current_stream().ptr)
     return view
@@ -68,7 +71,7 @@ def share_array(op: str, name: str, value: Any) -> Shared:
         raise TypeError(f"{op}: {name} has a mask, which would be ignored; pass {name}.filled(...)")
     if isinstance(value, np.ndarray):
         return Shared(np.asarray(value))
-    _check_detached(op, name, value)
+    _check_no_gradient(op, name, value)
     if is_instance(value, "torch", "Tensor"):
         value = ready_torch(op, name, value)
     elif is_instance(value, "jax.core", "Tracer"):
@@ -93,15 +96,21 @@ def share_array(op: str, name: str, value: Any) -> Shared:
     )
 
 
-def _check_detached(op: str, name: str, value: Any) -> None:
-    if getattr(value, "requires_grad", False):
+def _check_no_gradient(op: str, name: str, value: Any) -> None:
+    if op in _INDEX_OPS or not getattr(value, "requires_grad", False):
+        return
+    if not is_instance(value, "torch", "Tensor") or sys.modules["torch"].is_grad_enabled():
         raise ValueError(
-            f"{op}: {name} requires a gradient, which cuvision cannot record; pass {name}.detach()"
+            f"{op}: {name} requires a gradient, which cuvision cannot record; for inference, "
+            f"call this under torch.no_grad() or pass {name}.detach(). Either cuts the gradient, "
+            "so that nothing is trained through this call"
         )
 
 
 def ready_torch(op: str, name: str, tensor: Any) -> Any:
-    _check_detached(op, name, tensor)
+    if tensor.requires_grad:
+        _check_no_gradient(op, name, tensor)
+        tensor = tensor.detach()
     if not (tensor.is_cpu or tensor.is_cuda):  # DLPack has no number for some
         raise _device_error(op, name, f"torch's {tensor.device}")
     return tensor.resolve_neg()  # torch exports a lazily negated view without its sign
@@ -179,11 +188,10 @@ def _view_cuda_interface(op: str, name: str, producer: Any) -> Shared:
 
 def import_cupy(op: str, name: str) -> ModuleType:
     try:
-        import cupy
+        cupy: ModuleType = load("cupy")
     except ImportError as error:
         raise ImportError(
             f"{op}: {name} is on a GPU, which needs CuPy; "
             "install cuvision with its cuda12, cuda13 or rocm extra"
         ) from error
-    module: ModuleType = cupy
-    return module
+    return cupy

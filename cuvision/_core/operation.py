@@ -1,15 +1,15 @@
 """The decorator on every public op: it sends a call to its device, and its result back."""
 
 import functools
-import importlib
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from cuvision._core.frameworks import is_instance, to_framework
+from cuvision._core.frameworks import is_instance, to_framework, untraced
 from cuvision._core.interchange import import_cupy, is_array, share_array
+from cuvision._core.loading import load
 from cuvision._core.results import with_arrays
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -49,21 +49,20 @@ def operation(
         assert set(parameters) >= {*arrays, *values}, function
         op = Operation(function, parameters, frozenset(arrays), frozenset(values), leads_with_list)
 
-        @functools.wraps(function)
-        def call(*args: Any, **kwargs: Any) -> Any:
+        def dispatch(*args: Any, **kwargs: Any) -> Any:
             kind = type(args[0] if args and not leads_with_list else first_array(op, args, kwargs))
             if kind is np.ndarray:
                 result = function(*args, **kwargs)
             elif kind is getattr(sys.modules.get("cupy"), "ndarray", 0) or _has_gpu_data(
                 op, args, kwargs
             ):
-                result = _gpu_calls().call(op, args, kwargs)
+                result = load("cuvision._gpu.calls").call(op, args, kwargs)
             else:
                 result = _call_on_host(op, args, kwargs)
             out = kwargs.get("out")
             return result if out is None else out
 
-        return cast(Function, call)
+        return cast(Function, functools.wraps(function)(untraced(dispatch)))
 
     return decorate
 
@@ -109,8 +108,3 @@ def _call_on_host(op: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         return None
     like = first_array(op, args, kwargs)
     return with_arrays(result, lambda array: to_framework(array, like))
-
-
-@functools.cache
-def _gpu_calls() -> Any:
-    return importlib.import_module("cuvision._gpu.calls")

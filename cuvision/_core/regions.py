@@ -79,7 +79,7 @@ def take_regions(
     inputs: dict[str, Level],
     boxes: Any,
     bins: Bins,
-    layout: str,
+    layout: str | None,
     takes_uint8: bool,
     **others: Any,
 ) -> tuple[list[Level], Regions, list[Array]]:
@@ -109,7 +109,7 @@ def take_regions(
     if channels % bins.group:
         raise ValueError(
             f"{op}: input's channels must be a multiple of the {bins.rows} × {bins.columns} = "
-            f"{bins.group} bins of output_size, got {channels} in layout {layout!r}"
+            f"{bins.group} bins of output_size, got {channels} in layout {layout or 'NCHW'!r}"
         )
     boxes = arrays[len(inputs) : len(named)]
     regions = (

@@ -27,6 +27,13 @@ class Decay(NamedTuple):
     iou_threshold: float  # at or below which nothing decays
 
 
+def negative_score_error() -> ValueError:
+    return ValueError(
+        "soft_nms: scores has a negative score above score_threshold, and decaying that would "
+        "raise it; pass probabilities, such as the sigmoid of logits"
+    )
+
+
 class Selection(NamedTuple):
     """Which of an image's (box, class) pairs multi-class NMS visits, and how classes count."""
 

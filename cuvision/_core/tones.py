@@ -31,16 +31,16 @@ PLAIN = Tones()
 
 
 def take_tones(
-    op: str, images: Array, sampling: Sampling, fill: Any, scale: Any = 1, offset: Any = 0
+    op: str, images: Array, sampling: Sampling, fill: Any, scale: Any = None, offset: Any = None
 ) -> Tones:
     """`PLAIN` itself for the defaults. Only "zeros" padding has a fill."""
-    if type(fill) is type(scale) is type(offset) is int and (fill, scale, offset) == (0, 1, 0):
+    if type(fill) is int and fill == 0 and scale is None and offset is None:
         return PLAIN
     fill = _take_tone(op, "fill", fill, images)
     return Tones(
         fill if sampling.padding == ZEROS else 0.0,
-        _take_tone(op, "scale", scale, images),
-        _take_tone(op, "offset", offset, images),
+        1.0 if scale is None else _take_tone(op, "scale", scale, images),
+        0.0 if offset is None else _take_tone(op, "offset", offset, images),
     )
 
 

@@ -1,13 +1,11 @@
 """Overlaps of boxes. Both sets are read onto the stack a tile at a time."""
 
 import functools
-import math
 
-from cuvision._core.boxes import COMPLETE, GENERALIZED, IOS, Comparison
+from cuvision._core.boxes import COMPLETE, IOS, Comparison
 from cuvision._core.dtypes import Array
-from cuvision._cpu.boxes import BOX_FIELDS, Shape, intersection
+from cuvision._cpu.boxes import BOX_FIELDS, intersection
 from cuvision._cpu.channels import store_run
-from cuvision._cpu.functions import arctan2
 from cuvision._cpu.jit import Input, Output, Static, inline, kernel
 from cuvision._cpu.memory import (
     gather,
@@ -21,7 +19,8 @@ from cuvision._cpu.memory import (
     store_fields,
     zero_of,
 )
-from cuvision._cpu.shapes import FIELDS, LANES, area_of, overlap, reader_for
+from cuvision._cpu.penalised_iou import less_penalty, slant_of
+from cuvision._cpu.shapes import FIELDS, LANES, overlap, reader_for
 from cuvision._cpu.simd import (
     Vector,
     cast,
@@ -29,7 +28,6 @@ from cuvision._cpu.simd import (
     lane_numbers,
     lowest_bit,
     mask_bits,
-    maximum,
     minimum,
     splat,
 )
@@ -68,7 +66,7 @@ def box_iou(first: Array, second: Array, out: Array, comparison: Comparison) -> 
 @inline
 def _write_run(out: Array, at: int, count: int, run: Vector) -> None:
     """Write `count` results along the last axis, from byte `at` on."""
-    step = out.strides[-1]
+    step, run = out.strides[-1], cast(run, zero_of(out))
     if step != out.itemsize:
         lanes = local_array(run, (LANES,))
         store(lanes, (0,), run)
@@ -95,7 +93,7 @@ def _paired(
             others = reader_for(fields)(
                 second[image], indices * second.strides[1], comparison.format
             )
-            overlaps = overlap(ones, others, comparison.metric, zero_of(out), _EVERY_LANE)
+            overlaps = overlap(ones, others, comparison.metric, zero_of(first), _EVERY_LANE)
             _write_run(out, image * out.strides[0] + index * out.strides[1], stop - index, overlaps)
 
 
@@ -130,8 +128,8 @@ def _upright(
     stop: int,
 ) -> None:
     """The generalised, distance and complete IoU are penalised."""
-    shapes = local_array(zero_of(out), (_BLOCKS, BOX_FIELDS, LANES))
-    slants = local_array(zero_of(out), (_BOXES,))
+    shapes = local_array(zero_of(first), (_BLOCKS, BOX_FIELDS, LANES))
+    slants = local_array(zero_of(first), (_BOXES,))
     image_step, row_step, column_step = out.strides
     for tile in range(start, stop):
         image, corner, size = _read_tile(
@@ -139,9 +137,8 @@ def _upright(
         )
         for side in range(2 if is_penalised and comparison.metric == COMPLETE else 0):
             for place in range(side * _ROWS, side * _ROWS + size[side], LANES):
-                x1, y1, x2, y2 = load_fields(shapes, (place // LANES, 0, 0), BOX_FIELDS, LANES)
-                angle = arctan2((x2 - x1) / (y2 - y1), splat(cast(1, x1), LANES))
-                store(slants, (place,), angle)
+                boxes = load_fields(shapes, (place // LANES, 0, 0), BOX_FIELDS, LANES)
+                store(slants, (place,), slant_of(boxes))
         for row in range(size[0]):
             one = splat_fields(shapes, (row // LANES, 0, row % LANES), BOX_FIELDS, LANES)
             at = image * image_step + (corner[0] + row) * row_step + corner[1] * column_step
@@ -149,9 +146,9 @@ def _upright(
                 others = load_fields(shapes, (_ROWS // LANES + block, 0, 0), BOX_FIELDS, LANES)
                 if is_penalised:
                     slant = load(slants, (_ROWS + block * LANES,), LANES) - peek(slants, (row,))
-                    overlaps = _less_penalty(one, others, slant, comparison)
+                    overlaps = less_penalty(one, others, slant, comparison)
                 else:
-                    overlaps = overlap(one, others, comparison.metric, zero_of(out), _EVERY_LANE)
+                    overlaps = overlap(one, others, comparison.metric, zero_of(first), _EVERY_LANE)
                 _write_run(out, at + block * LANES * column_step, size[1] - block * LANES, overlaps)
 
 
@@ -166,7 +163,7 @@ def _rotated(
     stop: int,
 ) -> None:
     """As `_upright`, but first packs into vectors the pairs whose hulls meet."""
-    zero = zero_of(out)
+    zero = zero_of(first)
     shapes = local_array(zero, (_BLOCKS, fields, LANES))
     near = local_array(0, (_NEAR,))  # each is a row and a column
     pair = local_array(zero, (2, fields, LANES))
@@ -196,30 +193,15 @@ def _rotated(
                 pairs = read_indices(near[: count + lanes], count, LANES)
                 rows, columns = pairs >> _COLUMN_BITS, pairs & (_COLUMNS - 1)
                 for side, boxes in enumerate((rows, columns + _ROWS)):
-                    places = ((boxes & -LANES) * fields + (boxes & (LANES - 1))) * out.itemsize
+                    places = ((boxes & -LANES) * fields + (boxes & (LANES - 1))) * shapes.itemsize
                     for field in range(fields):
                         store(pair, (side, field, 0), gather(shapes, (0, field, 0), places, 1))
                 ones = load_fields(pair, (0, 0, 0), fields, LANES)
                 others = load_fields(pair, (1, 0, 0), fields, LANES)
                 overlaps = overlap(ones, others, comparison.metric, zero, _EVERY_LANE)
-                scatter(out, origin, rows * row_step + columns * column_step, overlaps)
-
-
-@inline
-def _less_penalty(first: Shape, second: Shape, slant: Vector, comparison: Comparison) -> Vector:
-    """`slant`, the angle between the boxes' diagonals, counts for the complete IoU alone."""
-    shared = intersection(first, second)
-    union = area_of(first) + area_of(second) - shared
-    iou = shared / union
-    width = maximum(maximum(first[2], second[2]) - minimum(first[0], second[0]), 0)
-    height = maximum(maximum(first[3], second[3]) - minimum(first[1], second[1]), 0)
-    if comparison.metric == GENERALIZED:
-        return iou - (width * height - union) / (width * height)
-    across = (first[0] + first[2]) * 0.5 - (second[0] + second[2]) * 0.5
-    down = (first[1] + first[3]) * 0.5 - (second[1] + second[3]) * 0.5
-    diagonal = width * width + height * height + comparison.eps
-    result = iou - (across * across + down * down) / diagonal
-    if comparison.metric == COMPLETE:
-        unlike = slant * slant * (4 / math.pi**2)
-        result = result - unlike / (1 - iou + unlike + comparison.eps) * unlike
-    return result
+                scatter(
+                    out,
+                    origin,
+                    rows * row_step + columns * column_step,
+                    cast(overlaps, zero_of(out)),
+                )

@@ -62,8 +62,13 @@ def intersection(first: Shape, second: Shape) -> Vector:
 
 
 @inline
+def ratio_or_zero(part: Vector, whole: Vector) -> Vector:
+    return where(whole == 0, whole, part / whole)
+
+
+@inline
 def overlap_ratio(shared: Vector, first_area: Vector, second_area: Vector, metric: int) -> Vector:
     if metric == IOS:
         is_nan = first_area != first_area
-        return shared / where(is_nan, first_area, minimum(first_area, second_area))
-    return shared / (first_area + second_area - shared)
+        return ratio_or_zero(shared, where(is_nan, first_area, minimum(first_area, second_area)))
+    return ratio_or_zero(shared, first_area + second_area - shared)

@@ -15,7 +15,10 @@ from cuvision._cpu.windows import for_each_block, has_joined_taps, pixels_from, 
 _LEAST_COLUMNS_FOR_EIGHT = 12
 
 
-def conv2d_direct(convolution: Convolution, bias: Array | None, out: Array) -> None:
+def conv2d_direct(
+    convolution: Convolution, bias: Array | None, out: Array, multiplies_padding: bool
+) -> None:
+    """The weights are finite if there is padding, so `multiplies_padding` changes nothing."""
     if convolution.is_depthwise:
         convolve_depthwise(convolution, bias, out)
         return

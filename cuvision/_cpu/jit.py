@@ -5,17 +5,16 @@ arguments' forms from their annotations instead, so only dtypes and `Static` val
 """
 
 import inspect
-import os
-import threading
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Annotated, Any, NamedTuple, TypeAlias, TypeVar, cast, get_type_hints
 
 import numba
 import numpy as np
 from numba import types
-from numba.core.compiler_lock import global_compiler_lock
 
 from cuvision._core.dtypes import Array, DType, is_bfloat16
+from cuvision._core.loading import run_uninterrupted
 from cuvision._cpu.cache import KernelCache
 from cuvision._cpu.half import BFLOAT16_BITS, FLOAT16_BITS
 from cuvision._cpu.ir import operation
@@ -44,14 +43,6 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrap
 
 if numba.config.DISABLE_JIT:
     raise RuntimeError("cuvision's CPU kernels cannot run uncompiled; unset NUMBA_DISABLE_JIT")
-
-if hasattr(os, "register_at_fork"):
-    # A child forked while another thread compiles would wait for this lock for ever.
-    os.register_at_fork(
-        before=global_compiler_lock.acquire,
-        after_in_parent=global_compiler_lock.release,
-        after_in_child=global_compiler_lock.release,
-    )
 
 
 def inline(function: Function) -> Function:
@@ -99,32 +90,12 @@ def kernel(function: Function) -> Function:
         if entry is None or _CHECKS_ALWAYS:
             assert all(arguments[position].flags.c_contiguous for position in dense)
         if entry is None:
-            entry = variants[key] = _compile(dispatcher, tuple(map(_numba_type, hints, arguments)))
+            signature = tuple(map(_numba_type, hints, arguments))
+            entry = variants[key] = run_uninterrupted(partial(dispatcher.compile, signature))
         return entry(*arguments)
 
     call.dispatcher = dispatcher  # type: ignore[attr-defined]
     return cast(Function, call)
-
-
-def _compile(dispatcher: Any, signature: tuple[Any, ...]) -> Any:
-    """On another thread than the main one, which is where Ctrl-C raises.
-
-    LLVM calls back into Python and drops any exception there, which leaves numba half done.
-    """
-    is_main = threading.current_thread() is threading.main_thread()
-    # The main thread stops counting as alive as the interpreter begins to shut down.
-    if not is_main or not threading.main_thread().is_alive() or global_compiler_lock.is_locked():
-        return dispatcher.compile(signature)
-    try:
-        from concurrent.futures import ThreadPoolExecutor
-
-        aside = ThreadPoolExecutor(1, "cuvision-compiler")
-        compiled = aside.submit(dispatcher.compile, signature)
-    except RuntimeError:  # there is no thread to be had
-        return dispatcher.compile(signature)
-    entry = compiled.result()
-    aside.shutdown()
-    return entry
 
 
 def _numba_type(hint: Any, argument: Any) -> Any:

@@ -3,8 +3,9 @@
 import numpy as np
 
 from cuvision._core.dtypes import Array
+from cuvision._core.forks import fork_guard
 
 
 def multiply(first: Array, second: Array, out: Array) -> None:
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), fork_guard():
         np.matmul(first, second, out=out)

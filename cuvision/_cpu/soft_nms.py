@@ -8,7 +8,7 @@ import numpy as np
 
 from cuvision._core.boxes import IOU
 from cuvision._core.dtypes import INDEX, Array
-from cuvision._core.suppression import Decay
+from cuvision._core.suppression import Decay, negative_score_error
 from cuvision._cpu.functions import exp_of_negative
 from cuvision._cpu.jit import DenseInput, DenseOutput, Input, Static, inline, kernel
 from cuvision._cpu.memory import load, load_fields, peek, splat_fields, store, zero_of
@@ -22,6 +22,8 @@ from cuvision._cpu.tree import FAN, FAN_BITS, LEAVES_PER_CALL, find_leaves, plan
 def soft_nms(
     boxes: Array, scores: Array, labels: Array | None, box_format: int, decay: Decay
 ) -> tuple[Array, Array]:
+    if decay.score_threshold < 0 and ((scores < 0) & (scores > decay.score_threshold)).any():
+        raise negative_score_error()
     places = np.empty(len(boxes), np.int32)
     nodes, areas, alive = plant(boxes, box_format, np.arange(len(boxes)), places)
     keys = NO_LABELS if labels is None else label_keys(labels)

@@ -1,17 +1,15 @@
-"""One small pool of threads for kernels that release the GIL."""
+"""Sharing kernels that release the GIL among threads."""
 
 import os
 import sys
-import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from cuvision._core.checks import check_integer
 from cuvision._cpu.cores import MAX_THREADS, default_thread_count
 from cuvision._cpu.float_mode import capture_float_mode
-
-if TYPE_CHECKING:
-    from concurrent.futures import Future, ThreadPoolExecutor
+from cuvision._cpu.thread_pool import Pool, SharedJob
 
 Task = TypeVar("Task")
 
@@ -21,10 +19,9 @@ _COST_PER_THREAD = 150_000
 # Chunks this long even out a slow thread and let Ctrl-C through, at about 1% in overhead.
 _COST_PER_CHUNK = 500_000
 
-_lock = threading.Lock()
 _thread_count: int | None = None
 _is_count_chosen = False
-_pool: "ThreadPoolExecutor | None" = None
+_pool = Pool()
 
 
 def get_num_threads() -> int:
@@ -53,11 +50,11 @@ def set_num_threads(n: int) -> None:
     """
     global _thread_count, _is_count_chosen, _pool
     count = check_integer("set_num_threads", "n", n, 1, MAX_THREADS)
-    with _lock:
-        _is_count_chosen = True
-        if count != _thread_count:
-            # The old pool's threads end once the calls that still use it let go of it.
-            _thread_count, _pool = count, None
+    _is_count_chosen = True
+    if count != _thread_count:
+        fresh = Pool()
+        _thread_count, _pool, old = count, fresh, _pool
+        old.retire()
 
 
 def threads_for(cost: float) -> int:
@@ -89,46 +86,42 @@ def share(worker: Callable[[Iterator[Task]], None], tasks: Sequence[Task], threa
     if threads == 1 or len(tasks) < 2 or sys.is_finalizing():
         worker(queue)
         return
-    helpers: list[Future[None]] = []
     take_float_mode = capture_float_mode()
 
     def help_out() -> None:
         take_float_mode()
-        worker(queue)
+        try:
+            worker(queue)
+        except BaseException:
+            deque(queue, 0)  # leave the others nothing more to start
+            raise
 
+    pool, job = _pool, SharedJob(help_out)
     try:
-        for _ in range(min(threads, len(tasks)) - 1):
-            try:
-                helpers.append(_get_pool().submit(help_out))
-            except RuntimeError:  # the interpreter is shutting down, or has no thread to give
-                break
+        pool.offer(job, min(threads, len(tasks)) - 1)
+        pool.grow_to(get_num_threads() - 1)
         worker(queue)
-    finally:
-        for _task in queue:  # after an error, leave the helpers nothing more to start
-            pass
-        for helper in helpers:
-            # A helper still queued behind another caller's job has nothing left to do.
-            if not helper.cancel():
-                helper.result()
-
-
-def _get_pool() -> "ThreadPoolExecutor":
-    from concurrent.futures import ThreadPoolExecutor
-
-    global _pool
-    with _lock:
-        if _pool is None:
-            _pool = ThreadPoolExecutor(max(1, get_num_threads() - 1), "cuvision")
-        return _pool
+        pool.withdraw(job)
+        job.close()
+    except BaseException:
+        # Not a `finally`, which an interrupt could cut short with a helper still writing `out`.
+        deque(queue, 0)
+        pool.withdraw(job)
+        job.close()
+        job.errors.clear()
+        raise
+    if job.errors:
+        del job.errors[1:]
+        raise job.errors.pop()  # a name for it would make a cycle, which holds the arrays
 
 
 def _forget_pool() -> None:
-    """A forked child has none of its parent's threads, and perhaps a lock that one of them held.
+    """A forked child has none of its parent's threads.
 
     It may also go on to narrow its own affinity, so it finds its own default.
     """
-    global _pool, _lock, _thread_count
-    _pool, _lock = None, threading.Lock()
+    global _pool, _thread_count
+    _pool = Pool()
     if not _is_count_chosen:
         _thread_count = None
 

@@ -1,11 +1,13 @@
 """What is installed, and what it can run on."""
 
 import os
+import sys
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from cuvision._core.loading import load
 from cuvision._cpu.threads import get_num_threads
 
 _PACKAGES = (
@@ -85,24 +87,16 @@ def info() -> Info:
 
 
 def _versions() -> dict[str, str]:
-    import platform
-    from importlib import metadata
-
-    from cuvision import __version__
-
-    versions = {"cuvision": __version__, "python": platform.python_version()}
+    versions = {"cuvision": load("cuvision").__version__, "python": sys.version.split()[0]}
     for name in _PACKAGES:
-        for distribution in metadata.distributions(name=name):
+        for distribution in load("importlib.metadata").distributions(name=name):
             versions.setdefault(name, distribution.version)
     return versions
 
 
 def _probe_cpu() -> tuple[tuple[str, ...], Path | None]:
-    import numba
-    from llvmlite import binding
-
-    from cuvision._cpu import cache, jit  # noqa: F401 (which refuses NUMBA_DISABLE_JIT)
-
+    load("cuvision._cpu.jit")  # which refuses NUMBA_DISABLE_JIT
+    numba, binding, cache = map(load, ("numba", "llvmlite.binding", "cuvision._cpu.cache"))
     get_num_threads()
     target = numba.config.CPU_NAME or binding.get_host_cpu_name()
     folder = next(filter(_is_writable, cache.cache_folders()), None)
@@ -113,7 +107,7 @@ def _probe_gpu() -> tuple[tuple[str, ...], Path | None]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            import cupy
+            cupy = load("cupy")
     except ModuleNotFoundError as error:
         if error.name != "cupy":
             raise

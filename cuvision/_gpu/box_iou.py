@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from cuvision._core.boxes import IOS, Comparison
-from cuvision._core.dtypes import Array
+from cuvision._core.dtypes import FLOAT32, Array
 from cuvision._gpu.boxes import box_layout, shape_options
 from cuvision._gpu.loader import (
     MOST_BLOCKS_X,
@@ -39,7 +39,8 @@ def box_iou(first: Array, second: Array, out: Array, comparison: Comparison) -> 
                 capped_grid(blocks_for(out.size - start, _THREADS)), (_THREADS,),
                 first, box_layout(first, comparison.format),
                 second, box_layout(second, comparison.format),
-                comparison.metric, start, out.size, out.shape[1], *steps_of(out), out,
+                comparison.metric, start, out.size, out.shape[1], *steps_of(out),
+                out, out.dtype == FLOAT32,
             )  # fmt: skip
     elif is_transposed(out):  # every metric is symmetric
         _pairwise(second, first, out.swapaxes(1, 2), comparison, options)
@@ -65,5 +66,5 @@ def _pairwise(
             (tiles, min(batch - image, MOST_BLOCKS_YZ)), (_THREADS,),
             first[image:], box_layout(first, comparison.format),
             second[image:], box_layout(second, comparison.format),
-            comparison.metric, comparison.eps, table, out[image:],
+            comparison.metric, comparison.eps, table, out[image:], out.dtype == FLOAT32,
         )  # fmt: skip

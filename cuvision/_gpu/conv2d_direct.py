@@ -18,9 +18,12 @@ class Filters(NamedTuple):
     inputs: int
     outputs: int
     rows: int
+    multiplies_padding: bool
 
 
-def conv2d_direct(convolution: Convolution, bias: Array | None, out: Array) -> None:
+def conv2d_direct(
+    convolution: Convolution, bias: Array | None, out: Array, multiplies_padding: bool
+) -> None:
     images, weight, window, (rows, columns) = convolution
     is_depthwise = convolution.is_depthwise
     groups = convolution.direct_groups
@@ -36,5 +39,6 @@ def conv2d_direct(convolution: Convolution, bias: Array | None, out: Array) -> N
     items = items_of(len(out), groups * packs, (blocks_for(rows, _ROWS), columns), has_runs(images))
     load_kernel("conv2d_direct", "conv2d_direct", **options, DEPTHWISE=int(is_depthwise))(
         *shape_for(items), images, describe_images(images), window, table,
-        Filters(inputs, outputs, rows), bias, items, out, describe_grouped(out, pack, outputs),
+        Filters(inputs, outputs, rows, multiplies_padding), bias, items,
+        out, describe_grouped(out, pack, outputs),
     )  # fmt: skip

@@ -104,7 +104,8 @@ def _record_of(dtype: DType) -> Callable[[Any], Array]:
     @functools.lru_cache(maxsize=64)  # a program repeats its shapes, and packing takes microseconds
     def pack(record: Any) -> Array:
         assert record._fields == dtype.names, f"expected {dtype.names}, got {record._fields}"
-        numbers, memory = [], new_memory()
+        numbers: list[Any] = []
+        memory: Any = new_memory()
         for field in record:
             numbers += field if isinstance(field, tuple) else [field]
         packer.pack_into(memory, 0, *numbers)

@@ -2,7 +2,8 @@
 
 from cuvision._core.devices import new_array
 from cuvision._core.dtypes import INDEX, INT32, Array, compute_dtype
-from cuvision._core.suppression import Decay
+from cuvision._core.placeholders import derived
+from cuvision._core.suppression import Decay, negative_score_error
 from cuvision._gpu.boxes import box_layout, shape_options
 from cuvision._gpu.loader import load_kernel, steps_of, type_name
 from cuvision._gpu.ranking import label_keys
@@ -28,5 +29,11 @@ def soft_nms(
         boxes, box_layout(boxes, box_format), scores, *steps_of(scores), keys, count, decay,
         shapes, live_scores, live_boxes, picked, final, picks,
     )  # fmt: skip
-    length = boxes.plan.read_count(picks)
+    length = derived(_checked_count, boxes.plan.read_count(picks))
     return boxes.plan.first_of(picked, length), boxes.plan.first_of(final, length)
+
+
+def _checked_count(picks: int) -> int:
+    if picks < 0:
+        raise negative_score_error()
+    return picks

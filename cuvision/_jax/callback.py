@@ -13,6 +13,7 @@ from cuvision._core.casting import autocast
 from cuvision._core.dtypes import Array, DType
 from cuvision._core.interchange import HOST_DEVICES, import_cupy, view_array
 from cuvision._core.lending import lending
+from cuvision._core.loading import load
 from cuvision._jax.mapping import Call, Fold, unmapped
 
 # XLA may call back on a thread that is inside a block, after the result's type has been settled.
@@ -46,9 +47,7 @@ def _on_stream(op: str, context: Any, buffer: Any) -> Iterator[None]:
         yield
         return
     import_cupy(op, "the data")
-    from cuvision._gpu.streams import on_stream
-
-    with on_stream(device_id, context.stream):
+    with load("cuvision._gpu.streams").on_stream(device_id, context.stream):
         yield
 
 

@@ -94,7 +94,8 @@ def _backward(plan: Plan, saved: Any, cotangents: list[Any]) -> tuple[Arrays]:
     if refused or op.backward is None:
         raise ValueError(
             f"{op.forward.__name__}: {refused[0]} gets no gradient, but is being differentiated; "
-            f"pass jax.lax.stop_gradient({refused[0]})"
+            f"jax.lax.stop_gradient({refused[0]}) cuts the gradient there, so pass that only if "
+            "nothing should be trained through it"
         )
     wrt = tuple(name for name in op.differentiable if name in varied)
     options = dict(callback.options)

@@ -21,7 +21,7 @@ def avg_pool2d(
     count_include_pad: bool = True,
     divisor_override: int | None = None,
     *,
-    layout: str = "NCHW",
+    layout: str | None = None,
 ) -> Array:
     """The mean of each window.
 
@@ -40,7 +40,7 @@ def avg_pool2d(
         Whether the padding counts towards the divisor. An overhang past it never does.
     divisor_override : int, optional
         Divide every sum by this instead.
-    layout : {"NCHW", "NHWC"}
+    layout : {"NCHW", "NHWC"}, optional
         Of `input` and the result.
 
     Returns
@@ -73,7 +73,7 @@ def avg_pool2d_backward(
     count_include_pad: bool = True,
     divisor_override: int | None = None,
     *,
-    layout: str = "NCHW",
+    layout: str | None = None,
     deterministic: bool = False,
 ) -> Array:
     """The gradient of `avg_pool2d`'s input.

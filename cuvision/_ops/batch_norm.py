@@ -40,7 +40,7 @@ def batch_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
     *,
-    layout: str = "NCHW",
+    layout: str | None = None,
 ) -> Array:
     """``(input - mean) / sqrt(variance + eps) * weight + bias``, for each channel.
 
@@ -61,7 +61,7 @@ def batch_norm(
         The batch's share in the new running statistics.
     eps : float
         At least 0.
-    layout : {"NCHW", "NHWC"}
+    layout : {"NCHW", "NHWC"}, optional
         "NHWC" has the channels last, however many axes there are.
 
     Returns
@@ -114,7 +114,7 @@ def batch_norm_backward(
     momentum: float = 0.1,
     eps: float = 1e-5,
     *,
-    layout: str = "NCHW",
+    layout: str | None = None,
     wrt: str | Sequence[str] = _DIFFERENTIABLE,
     deterministic: bool = False,
 ) -> BatchNormGradients:
@@ -168,7 +168,7 @@ def batch_norm_backward(
 
 
 def _take_arrays(
-    op: str, required: dict[str, Any], optional: dict[str, Any], layout: str
+    op: str, required: dict[str, Any], optional: dict[str, Any], layout: str | None
 ) -> tuple[dict[str, Array], bool]:
     """Those that are not None, and whether the channels are last."""
     given = required | {name: value for name, value in optional.items() if value is not None}

@@ -3,7 +3,7 @@
 import numpy as np
 
 from cuvision._core.arrays import take_arrays
-from cuvision._core.boxes import FORMATS, WIDTHS, XYWH, XYXY, as_floats, check_boxes
+from cuvision._core.boxes import FORMATS, WIDTHS, XYWH, XYXY, as_floats, check_boxes, rounded_for
 from cuvision._core.casting import geometry_dtype
 from cuvision._core.checks import check_choice
 from cuvision._core.devices import backend_for, converted
@@ -69,7 +69,7 @@ def box_convert(boxes: Array, in_fmt: str, out_fmt: str) -> Array:
     elif boxes.dtype.kind in "iu" and {source, target} == {XYXY, XYWH}:
         result = _convert_integers(boxes, target)
     else:
-        result = backend_for(boxes, op)(as_floats(boxes), source, target)
+        result = rounded_for(backend_for(boxes, op)(as_floats(boxes), source, target), boxes)
     return result
 
 

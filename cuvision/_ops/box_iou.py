@@ -15,11 +15,12 @@ from cuvision._core.boxes import (
     METRICS,
     XYXY,
     Comparison,
+    as_floats,
     check_boxes,
 )
 from cuvision._core.checks import check_choice, check_eps, check_flag
 from cuvision._core.devices import backend_for, broadcast_to, converted, new_result
-from cuvision._core.dtypes import FLOAT64, Array, compute_dtype, is_float
+from cuvision._core.dtypes import FLOAT32, FLOAT64, Array, compute_dtype
 from cuvision._core.operation import operation
 from cuvision._core.outputs import take_output
 
@@ -57,8 +58,8 @@ def box_iou(
 
     Notes
     -----
-    Two empty axis-aligned boxes give NaN. A rotated overlap is always within [0, 1] and the same
-    both ways round, and is 0 if either box is empty, inverted or not finite.
+    An overlap that would divide by zero is 0. A rotated overlap is always within [0, 1] and the
+    same both ways round, and is 0 if either box is empty, inverted or not finite.
 
     Examples
     --------
@@ -79,7 +80,9 @@ def box_iou(
 def generalized_box_iou(boxes1: Array, boxes2: Array) -> Array:
     """The IoU, less the share of the two boxes' hull that neither covers.
 
-    The boxes are xyxy. Their shapes and dtypes, and the result's, are as in `box_iou`.
+    The boxes are xyxy. Their shapes and dtypes, and the result's, are as in `box_iou`. Finite boxes
+    give a finite result, here and in the distance and complete IoU: a ratio that would divide by
+    zero is 0.
 
     Examples
     --------
@@ -112,7 +115,7 @@ def complete_box_iou(boxes1: Array, boxes2: Array, eps: float = 1e-7) -> Array:
     """`distance_box_iou`, less a penalty for unlike aspect ratios.
 
     The penalty is ``v**2 / (1 - iou + v + eps)``, where v is the square of the angle between the
-    boxes' diagonals, in right angles.
+    boxes' diagonals, in right angles. A point counts as an upright line.
 
     Examples
     --------
@@ -145,8 +148,10 @@ def _compare(
     else:
         result = take_output(op, out, shape, real, boxes1=first, boxes2=second)
     if math.prod(shape):
-        if first.dtype != second.dtype or not is_float(first.dtype):
-            first, second = converted(first, real), converted(second, real)
+        first, second = as_floats(first), as_floats(second)
+        if first.dtype != second.dtype:
+            common = FLOAT64 if FLOAT64 in (first.dtype, second.dtype) else FLOAT32
+            first, second = converted(first, common), converted(second, common)
         if paired:  # from here on the boxes' axis is no batch axis
             first, second = (
                 broadcast_to(boxes, (*shape, boxes.shape[-1])) for boxes in (first, second)

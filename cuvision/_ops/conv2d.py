@@ -31,7 +31,7 @@ def conv2d(
     groups: int = 1,
     *,
     algo: str = "auto",
-    layout: str = "NCHW",
+    layout: str | None = None,
 ) -> Array:
     """Slide filters over images. As in every framework, they are not flipped.
 
@@ -49,9 +49,9 @@ def conv2d(
     groups : int
         How many equal shares of the input's channels go each to its own share of the result's.
     algo : {"auto", "direct", "gemm", "winograd"}
-        "auto" goes by the shapes, dtype and kind of device alone, so a call always gives the same
-        bits. `conv2d_algorithms` describes the others.
-    layout : {"NCHW", "NHWC"}
+        "auto" takes "direct" or "gemm", by the shapes and the kind of device alone, so a call
+        always gives the same bits. `conv2d_algorithms` describes them.
+    layout : {"NCHW", "NHWC"}, optional
         Of `input` and the result.
 
     Returns
@@ -66,9 +66,8 @@ def conv2d(
 
     Notes
     -----
-    For most 3×3 convolutions "auto" takes "winograd", in which a NaN or an infinity makes NaN of
-    whole tiles of results. Force "gemm" or "direct" for data that may hold them. A weight that is
-    not finite may or may not meet the padding's zeros.
+    Padding is multiplied like any pixel, so an infinite weight gives NaN where it meets those
+    zeros.
 
     On a GPU the call never syncs with the host, and cuDNN will be faster. There "gemm" rounds
     float16 sums before the bias is added.
@@ -86,7 +85,7 @@ def conv2d(
     convolution, form, dtype = check_convolution(
         op, arrays, stride, padding, dilation, groups, layout
     )
-    algorithm = choose_algorithm(op, "algo", algo, convolution, dtype)
+    algorithm = choose_algorithm(op, "algo", algo, convolution)
     images = convolution.images
     shape = convolution.result_shape(form)
     result, bias = new_result(images, shape, dtype), take_bias(arrays.get("bias"), dtype)
@@ -110,7 +109,7 @@ def conv2d_backward(
     *,
     algo_input: str = "auto",
     algo_weight: str = "auto",
-    layout: str = "NCHW",
+    layout: str | None = None,
     wrt: str | Sequence[str] = _DIFFERENTIABLE,
     deterministic: bool = False,
 ) -> Conv2dGradients:
@@ -150,8 +149,8 @@ def conv2d_backward(
         op, arrays, stride, padding, dilation, groups, layout
     )
     real = compute_dtype(dtype)
-    for_input = choose_algorithm(op, "algo_input", algo_input, convolution, real)
-    for_weight = choose_algorithm(op, "algo_weight", algo_weight, convolution, real)
+    for_input = choose_algorithm(op, "algo_input", algo_input, convolution)
+    for_weight = choose_algorithm(op, "algo_weight", algo_weight, convolution)
     gradients = new_gradients(op, wrt, _DIFFERENTIABLE, arrays, real)
     shape = convolution.result_shape(form)
     grads = form.planes(check_grad_output(op, arrays["grad_output"], shape, dtype))

@@ -9,11 +9,9 @@ import numpy as np
 
 from cuvision._core.checks import check_choice, check_integer
 from cuvision._core.convolutions import Convolution, check_convolution, take_operands
-from cuvision._core.dtypes import Array, DType, compute_dtype
+from cuvision._core.dtypes import Array
 from cuvision._core.operation import operation
-from cuvision._core.winograd import TILE
 from cuvision._ops import conv2d_direct, conv2d_gemm, conv2d_winograd
-from cuvision._ops.products import product_dtype
 
 # Each module has forward, input_gradient and weight_gradient.
 _ALGORITHMS = {"direct": conv2d_direct, "gemm": conv2d_gemm, "winograd": conv2d_winograd}
@@ -22,10 +20,6 @@ _CHOICES = {"auto": None, **_ALGORITHMS}
 # Where the algorithms cross over on a CPU with AVX2. Channels are those of one group.
 _SMALL_GROUP = 16
 _LEAST_DIRECT_COLUMNS = 16
-_LEAST_WINOGRAD_CHANNELS = 32
-_LEAST_WINOGRAD_PIXELS = 48
-# Winograd through BLAS must first write out every filter's spectrum, and each group is a new start.
-_LEAST_PIXELS_FOR_SET_UP, _MOST_SPECTRA_BYTES = 768, 40 << 20
 
 
 class UnsupportedAlgorithm(ValueError):
@@ -72,7 +66,7 @@ def conv2d_algorithms(
     dilation: int | Sequence[int] = 1,
     groups: int = 1,
     *,
-    layout: str = "NCHW",
+    layout: str | None = None,
 ) -> Conv2dAlgorithms:
     """The algorithms that can be forced on a convolution and on its gradients.
 
@@ -81,6 +75,7 @@ def conv2d_algorithms(
     - "winograd" does a quarter of those multiplications, for 3×3 filters with a stride and a
       dilation of 1. Its rounding errors are about three times as large, and relative to the largest
       values in a tile of 6×6 pixels. A NaN or an infinity can spoil all 4×4 results of a tile.
+      So "auto" never takes it.
 
     Parameters
     ----------
@@ -110,15 +105,12 @@ def _serving(convolution: Convolution) -> tuple[str, ...]:
     return tuple(name for name in _ALGORITHMS if serves_all or name != "winograd")
 
 
-def choose_algorithm(
-    op: str, argument: str, name: Any, convolution: Convolution, dtype: DType
-) -> ModuleType:
-    """For a call whose products would be of `dtype` values."""
+def choose_algorithm(op: str, argument: str, name: Any, convolution: Convolution) -> ModuleType:
     algorithm = check_choice(op, argument, name, _CHOICES)
     if algorithm is None:
         if convolution.is_empty:
             return conv2d_gemm
-        return _best_for(convolution, dtype, argument)
+        return _best_for(convolution, argument)
     if name not in _serving(convolution):
         window = convolution.window
         raise UnsupportedAlgorithm(
@@ -129,25 +121,12 @@ def choose_algorithm(
     return algorithm
 
 
-def _best_for(convolution: Convolution, dtype: DType, argument: str) -> ModuleType:
-    images, weight, window, (rows, columns) = convolution
-    channels, real = (weight.shape[1], len(weight) // convolution.groups), compute_dtype(dtype)
-    pixels = len(images) * rows * columns
+def _best_for(convolution: Convolution, argument: str) -> ModuleType:
+    """Never Winograd, which lets a large pixel spoil results whose windows do not hold it."""
+    _, weight, window, _ = convolution
+    channels = weight.shape[1], len(weight) // convolution.groups
     if convolution.is_depthwise or (convolution.groups > 1 and max(channels) <= _SMALL_GROUP):
         return conv2d_direct
-    if type(images) is np.ndarray and argument != "algo_weight" and convolution.groups == 1:
-        repays_filters = pixels >= _LEAST_WINOGRAD_PIXELS
-    else:
-        spectra_bytes = 4 * weight.size * real.itemsize
-        repays_filters = pixels >= _LEAST_PIXELS_FOR_SET_UP and spectra_bytes <= _MOST_SPECTRA_BYTES
-    if (
-        conv2d_winograd.serves(window)
-        and min(channels) >= _LEAST_WINOGRAD_CHANNELS
-        and min(rows, columns) >= TILE
-        and repays_filters
-        and product_dtype(convolution, dtype) == real  # tensor cores gain more than Winograd would
-    ):
-        return conv2d_winograd
     is_direct = argument == "algo" and window.taps > 1 and suits_direct_kernel(convolution)
     return conv2d_direct if is_direct else conv2d_gemm
 

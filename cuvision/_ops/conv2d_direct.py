@@ -5,11 +5,14 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from cuvision._core.convolutions import Convolution
 from cuvision._core.devices import backend_for
 from cuvision._core.dtypes import Array
 from cuvision._core.staging import clear
 from cuvision._core.windows import Window
+from cuvision._ops import conv2d_gemm
 
 
 class _Phase(NamedTuple):
@@ -22,11 +25,17 @@ class _Phase(NamedTuple):
 
 
 def forward(convolution: Convolution, bias: Array | None, out: Array) -> None:
-    backend_for(out, "conv2d_direct")(convolution, bias, out)
+    if convolution.has_padding and _needs_gemm(convolution.weight):
+        conv2d_gemm.forward(convolution, bias, out)
+    else:
+        backend_for(out, "conv2d_direct")(convolution, bias, out, convolution.has_padding)
 
 
 def input_gradient(convolution: Convolution, grads: Array, out: Array) -> None:
     """For each phase, a convolution of `grads` with no stride. So no tap is spent on a gap."""
+    if _needs_gemm(convolution.weight):
+        conv2d_gemm.input_gradient(convolution, grads, out)
+        return
     window = convolution.window
     filters = reversed_filters(convolution)
     rows, columns = (list(_phases(window, axis, out.shape[2 + axis])) for axis in range(2))
@@ -37,11 +46,24 @@ def input_gradient(convolution: Convolution, grads: Array, out: Array) -> None:
         phase = Window._make(
             (*weight.shape[2:], 1, 1, row.dilation, column.dilation, row.before, column.before)
         )
-        forward(Convolution(grads, weight, phase, own.shape[2:]), None, own)
+        # Beyond the edge of `grads` there are no results, and so no terms.
+        backward = Convolution(grads, weight, phase, own.shape[2:])
+        backend_for(out, "conv2d_direct")(backward, None, own, multiplies_padding=False)
 
 
 def weight_gradient(convolution: Convolution, grads: Array, out: Array) -> None:
-    backend_for(out, "conv2d_direct_weight")(convolution, grads, out)
+    if convolution.has_padding and _needs_gemm(grads):
+        conv2d_gemm.weight_gradient(convolution, grads, out)
+    else:
+        backend_for(out, "conv2d_direct_weight")(convolution, grads, out)
+
+
+def _needs_gemm(factors: Array) -> bool:
+    """The CPU's kernels skip taps beyond the edge, or multiply zeros there, as suits their layout.
+
+    That is all the same unless `factors` hold a NaN or an infinity.
+    """
+    return type(factors) is np.ndarray and not np.isfinite(factors).all()
 
 
 def reversed_filters(convolution: Convolution) -> Array:

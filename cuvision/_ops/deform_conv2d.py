@@ -37,7 +37,7 @@ def deform_conv2d(
     dilation: int | Sequence[int] = (1, 1),
     mask: Array | None = None,
     *,
-    layout: str = "NCHW",
+    layout: str | None = None,
 ) -> Array:
     """Convolve with every tap of every window moved by an offset of its own.
 
@@ -58,7 +58,7 @@ def deform_conv2d(
         As for `nn.conv2d`.
     mask : [N, offset groups * kh * kw, rows, columns] array, optional
         Multiplies each sample. Any real dtype.
-    layout : {"NCHW", "NHWC"}
+    layout : {"NCHW", "NHWC"}, optional
         Of `input`, `offset`, `mask` and the result.
 
     Returns
@@ -115,7 +115,7 @@ def deform_conv2d_backward(
     dilation: int | Sequence[int] = (1, 1),
     mask: Array | None = None,
     *,
-    layout: str = "NCHW",
+    layout: str | None = None,
     wrt: str | Sequence[str] = _DIFFERENTIABLE,
     deterministic: bool = False,
 ) -> DeformConv2dGradients:

@@ -29,7 +29,7 @@ def grid_sample(
     *,
     normalized: bool = True,
     fill: float | Array = 0,
-    layout: str = "NCHW",
+    layout: str | None = None,
     out_layout: str | None = None,
     dtype: Any = None,
     out: Array | None = None,
@@ -56,9 +56,10 @@ def grid_sample(
         centres on integers as in OpenCV and SciPy, and reflects about the image's outer edge.
     fill : number, or one for each channel
         The outside under "zeros". It may be on the host beside GPU data, and may be NaN.
-    layout : {"NCHW", "NHWC"}
+    layout : {"NCHW", "NHWC"}, optional
         The axes of `input`, and of the result unless `out_layout` is given. Volumes may also
-        spell these "NCDHW" and "NDHWC".
+        spell these "NCDHW" and "NDHWC". None means "NCHW", but raises for integers that are shaped
+        like frames: with a last axis of at most 4, after two of more than 16.
     out_layout : str, optional
     dtype : optional
         The result's, from the same five. uint8 is rounded half to even and saturates, and NaN
@@ -108,7 +109,7 @@ def grid_sample_backward(
     *,
     normalized: bool = True,
     fill: float | Array = 0,
-    layout: str = "NCHW",
+    layout: str | None = None,
     wrt: str | Sequence[str] = _DIFFERENTIABLE,
     deterministic: bool = False,
 ) -> GridSampleGradients:
@@ -187,7 +188,7 @@ def grid_sample_backward(
 
 
 def _check_shapes(
-    op: str, input: Array, grid: Array, layout: str, sampling: Sampling
+    op: str, input: Array, grid: Array, layout: str | None, sampling: Sampling
 ) -> tuple[Array, bool, tuple[int, ...]]:
     """What `check_images` gives, and the shape of the locations, with the images' batch."""
     images, channels_last = check_images(op, input, layout, takes_uint8=True, takes_volumes=True)

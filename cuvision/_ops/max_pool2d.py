@@ -19,7 +19,7 @@ def max_pool2d(
     ceil_mode: bool = False,
     return_indices: bool = False,
     *,
-    layout: str = "NCHW",
+    layout: str | None = None,
 ) -> Any:
     """The largest value in each window, or NaN if there is one.
 
@@ -35,7 +35,7 @@ def max_pool2d(
     ceil_mode : bool
         Keep a last window that overhangs, unless it starts in the padding.
     return_indices : bool
-    layout : {"NCHW", "NHWC"}
+    layout : {"NCHW", "NHWC"}, optional
         Of `input` and the results.
 
     Returns
@@ -70,7 +70,7 @@ def max_pool2d_backward(
     ceil_mode: bool = False,
     return_indices: bool = False,
     *,
-    layout: str = "NCHW",
+    layout: str | None = None,
     deterministic: bool = False,
 ) -> Array:
     """The gradient of `max_pool2d`'s input: each result's goes to the pixel that its index names.

@@ -25,7 +25,7 @@ def multiscale_roi_align(
     *,
     canonical_scale: float = 224,
     canonical_level: int = 4,
-    layout: str = "NCHW",
+    layout: str | None = None,
     out: Array | None = None,
 ) -> Array:
     """`roi_align`, with each region taken from the level of a pyramid that suits its size.
@@ -78,7 +78,7 @@ def multiscale_roi_align_backward(
     *,
     canonical_scale: float = 224,
     canonical_level: int = 4,
-    layout: str = "NCHW",
+    layout: str | None = None,
     deterministic: bool = False,
 ) -> list[Array]:
     """A list with the gradient of each of `features`. Otherwise as `roi_align_backward`.

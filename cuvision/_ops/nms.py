@@ -24,7 +24,8 @@ def nms(
     Parameters
     ----------
     boxes : [N, K] array
-        Of any real dtype. Overlaps are computed in float32, or in float64 for float64 boxes.
+        Of any real dtype. Overlaps are computed in float32, or in float64 for float64 boxes and
+        for integers of 32 bits or more.
     scores : [N] array
         Of any real dtype. Equal scores go to the lower index, and NaN ranks first.
     iou_threshold : float

@@ -28,7 +28,7 @@ def take_job(
     padding: Any,
     dilation: Any,
     ceil_mode: Any,
-    layout: str,
+    layout: str | None,
 ) -> Job:
     """`arguments` are the input, and then for a backward, the result's gradient."""
     input, *grads = take_named_arrays(op, arguments)

@@ -16,7 +16,7 @@ def ps_roi_align(
     spatial_scale: float = 1.0,
     sampling_ratio: int = -1,
     *,
-    layout: str = "NCHW",
+    layout: str | None = None,
     out: Array | None = None,
 ) -> Array:
     """`roi_align` with ``aligned=True``, in which each bin reads channels of its own.
@@ -56,7 +56,7 @@ def ps_roi_align_backward(
     spatial_scale: float = 1.0,
     sampling_ratio: int = -1,
     *,
-    layout: str = "NCHW",
+    layout: str | None = None,
     deterministic: bool = False,
 ) -> Array:
     """The gradient of `ps_roi_align`'s input, with arguments as in `roi_align_backward`.

@@ -15,7 +15,7 @@ def ps_roi_pool(
     output_size: int | Sequence[int],
     spatial_scale: float = 1.0,
     *,
-    layout: str = "NCHW",
+    layout: str | None = None,
     out: Array | None = None,
 ) -> Array:
     """Round each region to whole pixels, and average each bin over channels of its own.
@@ -53,7 +53,7 @@ def ps_roi_pool_backward(
     output_size: int | Sequence[int],
     spatial_scale: float = 1.0,
     *,
-    layout: str = "NCHW",
+    layout: str | None = None,
     deterministic: bool = False,
 ) -> Array:
     """The gradient of `ps_roi_pool`'s input, with arguments as in `roi_align_backward`.

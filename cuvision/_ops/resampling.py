@@ -24,7 +24,7 @@ def take_result(
     op: str,
     images: Array,
     shape: tuple[int, ...],
-    layout: str,
+    layout: str | None,
     out_layout: str | None,
     dtype: Any,
     out: Any,

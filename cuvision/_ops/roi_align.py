@@ -18,7 +18,7 @@ def roi_align(
     sampling_ratio: int = -1,
     aligned: bool = False,
     *,
-    layout: str = "NCHW",
+    layout: str | None = None,
     out_layout: str | None = None,
     dtype: Any = None,
     out: Array | None = None,
@@ -42,9 +42,9 @@ def roi_align(
     aligned : bool
         True has pixel i span [i, i + 1], so a crop lines up with its box. False has it centred
         on i and makes regions at least a pixel wide, as the first Mask R-CNN models expect.
-    layout : {"NCHW", "NHWC"}
+    layout : {"NCHW", "NHWC"}, optional
         The axes of `input`, and of the result unless `out_layout` is given.
-    out_layout : {"NCHW", "NHWC"}, optional
+    out_layout : {"NCHW", "NHWC"}, optional, optional
     dtype : optional
         The result's, from the same five. uint8 is rounded half to even and saturates, and NaN
         becomes 0.
@@ -87,7 +87,7 @@ def roi_align_backward(
     sampling_ratio: int = -1,
     aligned: bool = False,
     *,
-    layout: str = "NCHW",
+    layout: str | None = None,
     deterministic: bool = False,
 ) -> Array:
     """The gradient of `roi_align`'s input. Boxes get none.

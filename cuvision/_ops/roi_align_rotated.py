@@ -17,7 +17,7 @@ def roi_align_rotated(
     spatial_scale: float = 1.0,
     sampling_ratio: int = -1,
     *,
-    layout: str = "NCHW",
+    layout: str | None = None,
     out_layout: str | None = None,
     dtype: Any = None,
     out: Array | None = None,
@@ -60,7 +60,7 @@ def roi_align_rotated_backward(
     spatial_scale: float = 1.0,
     sampling_ratio: int = -1,
     *,
-    layout: str = "NCHW",
+    layout: str | None = None,
     deterministic: bool = False,
 ) -> Array:
     """The gradient of `roi_align_rotated`'s input, with arguments as in `roi_align_backward`.

@@ -4,8 +4,8 @@ from typing import Any
 
 from cuvision._core.backward import check_grad_output
 from cuvision._core.checks import check_flag
-from cuvision._core.devices import backend_for, full_beside, new_result
-from cuvision._core.dtypes import Array
+from cuvision._core.devices import backend_for, converted, full_beside, new_result
+from cuvision._core.dtypes import FLOAT64, Array
 from cuvision._core.images import (
     as_planes,
     check_layout,
@@ -18,6 +18,7 @@ from cuvision._core.outputs import take_output
 from cuvision._core.regions import Bins, Level, Regions, count_regions, take_regions
 
 SAME_DTYPE = object()  # in place of `dtype`, for an op that has no such argument
+_FLOAT32_INTEGERS = 2**24  # up to which it holds them all
 
 
 def forward(
@@ -25,7 +26,7 @@ def forward(
     inputs: dict[str, Level],
     boxes: Any,
     bins: Bins,
-    layout: str,
+    layout: str | None,
     out: Any,
     dtype: Any = SAME_DTYPE,
     out_layout: str | None = None,
@@ -51,7 +52,10 @@ def forward(
     if result.size:
         if not images.size or len(levels) > 1:
             levels = [level._replace(images=with_pixels(level.images)) for level in levels]
-        backend_for(images, "roi_forward")(levels, regions, bins, as_planes(result, channels_last))
+        planes = as_planes(result, channels_last)
+        if _needs_float64(levels, regions):
+            levels = [level._replace(images=converted(level.images, FLOAT64)) for level in levels]
+        backend_for(images, "roi_forward")(levels, regions, bins, planes)
     return result
 
 
@@ -61,7 +65,7 @@ def backward(
     inputs: dict[str, Level],
     boxes: Any,
     bins: Bins,
-    layout: str,
+    layout: str | None,
     deterministic: Any,
 ) -> list[Array]:
     """The gradient of each of `inputs`."""
@@ -74,16 +78,28 @@ def backward(
     dtype = levels[0].images.dtype
     grads = check_grad_output(op, grads, shape, dtype)
 
+    summed = dtype
+    if _needs_float64(levels, regions):
+        levels = [level._replace(images=converted(level.images, FLOAT64)) for level in levels]
+        grads, summed = converted(grads, FLOAT64), FLOAT64
     gradients = []
     for level in levels:
         if grads.size and level.images.size:
             run = backend_for(grads, "roi_backward")
             planes = as_planes(grads, channels_last)
-            gradient = run(planes, level, regions, bins, channels_last, dtype, deterministic)
+            gradient = run(planes, level, regions, bins, channels_last, summed, deterministic)
         else:
             gradient = full_beside(grads, shape_of(level.images, channels_last), dtype)
-        gradients.append(gradient)
+        gradients.append(converted(gradient, dtype))
     return gradients
+
+
+def _needs_float64(levels: list[Level], regions: Regions) -> bool:
+    """Whether integer boxes that lie in the images could be too large for float32 to hold."""
+    if all(max(level.images.shape[2:]) <= _FLOAT32_INTEGERS * level.scale for level in levels):
+        return False
+    arrays = regions if isinstance(regions, list) else [regions]
+    return any(boxes.dtype.kind in "iu" and boxes.itemsize >= 4 for boxes in arrays)
 
 
 def _pooled_shape(

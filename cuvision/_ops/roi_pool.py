@@ -15,7 +15,7 @@ def roi_pool(
     output_size: int | Sequence[int],
     spatial_scale: float = 1.0,
     *,
-    layout: str = "NCHW",
+    layout: str | None = None,
     out: Array | None = None,
 ) -> Array:
     """Round each region to whole pixels, cut it into bins, and take each bin's maximum.
@@ -56,7 +56,7 @@ def roi_pool_backward(
     output_size: int | Sequence[int],
     spatial_scale: float = 1.0,
     *,
-    layout: str = "NCHW",
+    layout: str | None = None,
     deterministic: bool = False,
 ) -> Array:
     """The gradient of `roi_pool`'s input, with arguments and a result as in `roi_align_backward`.

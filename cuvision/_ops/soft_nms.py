@@ -33,7 +33,7 @@ def soft_nms(
     boxes : [N, K] array
     scores : [N] array
         They decay in float32, or in float64 if they are float64. Of equal scores, the lower index
-        is picked first.
+        is picked first. A negative one above `score_threshold` raises, since it would grow.
     idxs : [N] array, optional
         Labels, as in `batched_nms`. A box then lowers only those with its own label.
     method : {"gaussian", "linear"}

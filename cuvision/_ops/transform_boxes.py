@@ -1,6 +1,6 @@
 """Moving boxes as `warp` moves their image."""
 
-from cuvision._core.boxes import FORMATS, as_floats, check_boxes
+from cuvision._core.boxes import FORMATS, as_floats, check_boxes, rounded_for
 from cuvision._core.casting import geometry_dtype
 from cuvision._core.checks import check_choice, check_flag
 from cuvision._core.devices import backend_for, converted, new_result
@@ -60,10 +60,10 @@ def transform_boxes(
     else:
         boxes = boxes if boxes.ndim > 2 else boxes[None]
         shape = joint_batch(op, "boxes", len(boxes), len(matrices)), *boxes.shape[1:]
-    boxes = as_floats(converted(boxes, geometry_dtype(boxes.dtype)))
-    result = new_result(boxes, shape, boxes.dtype)
+    floats = as_floats(converted(boxes, geometry_dtype(boxes.dtype)))
+    result = new_result(floats, shape, floats.dtype)
     if result.size:
-        boxes = boxes.reshape(len(boxes), -1, shape[-1])
-        out = result.reshape(-1, *boxes.shape[1:])
-        backend_for(boxes, op)(boxes, Mapping(matrices, inverts, _EDGE_SHIFT), box_format, out)
-    return result
+        floats = floats.reshape(len(floats), -1, shape[-1])
+        out = result.reshape(-1, *floats.shape[1:])
+        backend_for(floats, op)(floats, Mapping(matrices, inverts, _EDGE_SHIFT), box_format, out)
+    return rounded_for(result, boxes)

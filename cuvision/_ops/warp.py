@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from cuvision._core.checks import check_flag, check_size
-from cuvision._core.dtypes import Array
-from cuvision._core.images import check_images
+from cuvision._core.dtypes import FLOAT32, Array, is_float
+from cuvision._core.images import check_images, refuse_frames
 from cuvision._core.matrices import Mapping, as_batch, joint_batch, take_mapped, take_matrix
 from cuvision._core.operation import operation
 from cuvision._core.sampling import check_sampling
@@ -31,9 +31,9 @@ def warp(
     mode: str = "bilinear",
     padding_mode: str = "zeros",
     fill: float | Array = 0,
-    scale: float | Array = 1,
-    offset: float | Array = 0,
-    layout: str = "NCHW",
+    scale: float | Array | None = None,
+    offset: float | Array | None = None,
+    layout: str | None = None,
     out_layout: str | None = None,
     dtype: Any = None,
     out: Array | None = None,
@@ -57,13 +57,15 @@ def warp(
     fill, scale, offset : number, or one for each channel
         `fill` is the outside under "zeros", in the input's units: it is scaled like any pixel.
         These and `matrix` may be on the host beside GPU data.
-    layout, out_layout, dtype, out
+    layout : {"NCHW", "NHWC"}, optional
+        None means "NCHW", but raises for `input` of any dtype that is shaped like frames.
+    out_layout, dtype, out
         As in `grid_sample`.
 
     Returns
     -------
     [N, C, height, width] array
-        By default of `input`'s dtype.
+        By default of `input`'s dtype, or float32 for integers with a `scale` or an `offset`.
 
     Notes
     -----
@@ -91,11 +93,16 @@ def warp(
     inverts = not check_flag(op, "inverse", inverse)
     images = take_mapped(op, "input", input, matrix)
     images, _ = check_images(op, images, layout, takes_uint8=True)
+    if layout is None:
+        refuse_frames(op, "input", images)
     matrix = take_matrix(op, matrix, "input", images)
     matrices = as_batch(matrix)
     shape = joint_batch(op, "input", len(images), len(matrices)), *size
     check_pixels(op, images, sampling, shape)
     tones = take_tones(op, images, sampling, fill, scale, offset)
+    is_rescaled = scale is not None or offset is not None
+    if is_rescaled and dtype is None and out is None and not is_float(images.dtype):
+        dtype = FLOAT32
     result, planes = take_result(
         op, images, shape, layout, out_layout, dtype, out, tones, matrix=matrix
     )

@@ -12,6 +12,10 @@ def corners_of(boxes, fmt):
     return boxes
 
 
+def _ratio(part, whole):
+    return part / whole if whole else 0
+
+
 @np.errstate(all="ignore")
 def _compare(first, second, metric, eps):
     sizes = first[2:] - first[:2], second[2:] - second[:2]
@@ -19,18 +23,18 @@ def _compare(first, second, metric, eps):
     sides = np.minimum(first[2:], second[2:]) - np.maximum(first[:2], second[:2])
     shared = np.maximum(sides, 0).prod()
     union = areas[0] + areas[1] - shared
-    iou = shared / union
+    iou = _ratio(shared, union)
     hull = np.maximum(np.maximum(first[2:], second[2:]) - np.minimum(first[:2], second[:2]), 0)
     gap = (first[:2] + first[2:] - second[:2] - second[2:]) / 2
-    distance = iou - gap @ gap / (hull @ hull + eps)
-    slants = [np.arctan(width / height) for width, height in sizes]
+    distance = iou - _ratio(gap @ gap, hull @ hull + eps)
+    slants = [np.arctan(width / height) if width else 0 for width, height in sizes]
     unlike = ((slants[0] - slants[1]) / (np.pi / 2)) ** 2
     return {
         "iou": iou,
-        "ios": shared / np.minimum(*areas),
-        "generalized": iou - (hull.prod() - union) / hull.prod(),
+        "ios": _ratio(shared, np.minimum(*areas)),
+        "generalized": iou - _ratio(hull.prod() - union, hull.prod()),
         "distance": distance,
-        "complete": distance - unlike**2 / (1 - iou + unlike + eps),
+        "complete": distance - _ratio(unlike**2, 1 - iou + unlike + eps),
     }[metric]
 
 

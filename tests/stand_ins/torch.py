@@ -91,6 +91,14 @@ cuda = SimpleNamespace(
 )
 
 
+def no_grad():
+    return _setting("is_grad_enabled", False)
+
+
+def is_grad_enabled():
+    return getattr(_state, "is_grad_enabled", None) is not False
+
+
 class Tensor:
     is_cuda, is_cpu, requires_grad = True, False, False
 
@@ -115,6 +123,9 @@ class Tensor:
 
     def is_neg(self):
         return False
+
+    def detach(self):
+        return Tensor(self._array)
 
     def resolve_neg(self):
         return self

@@ -1,0 +1,60 @@
+"""Importing and compiling at an op's first call, safe from interrupts.
+
+An exception from a signal handler leaves numba half imported for good, and LLVM drops one that is
+raised in its callbacks. Handlers run on the main thread alone, so another thread does this work.
+"""
+
+import _thread
+import functools
+import importlib
+import sys
+import threading
+from collections.abc import Callable
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+from cuvision._core.forks import compiler_lock, fork_guard
+
+Result = TypeVar("Result")
+
+
+@functools.cache
+def load(module: str) -> Any:
+    """Import a module that `import cuvision` leaves out."""
+
+    def guarded_import() -> Any:
+        with fork_guard():
+            return importlib.import_module(module)
+
+    return run_uninterrupted(guarded_import)
+
+
+def run_uninterrupted(function: Callable[[], Result]) -> Result:
+    """An interrupt ends the caller's wait, while `function` runs on to its end."""
+    is_main = threading.get_ident() == threading.main_thread().ident
+    lock = compiler_lock()  # which no other thread could take, if this one holds it
+    if not is_main or sys.is_finalizing() or (lock and lock.is_locked()):
+        return function()
+    outcome: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()
+
+    def run() -> None:
+        try:
+            outcome.put((function(), None))
+        except BaseException as error:
+            outcome.put((None, error))
+
+    if not start_thread(run):
+        return function()
+    result, error = outcome.get()
+    if error is not None:
+        raise error
+    return result  # type: ignore[no-any-return]
+
+
+def start_thread(function: Callable[[], None]) -> bool:
+    """Start a daemon thread, in one step: an interrupt inside `Thread.start` can strand it."""
+    try:
+        _thread.start_new_thread(function, ())
+    except RuntimeError:  # the interpreter is shutting down, or has no thread to give
+        return False
+    return True
