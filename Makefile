@@ -30,7 +30,7 @@ CAN_EMULATE := $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m))
 ON_A_GPU := $(if $(GPU),,$(if $(CAN_EMULATE),tests/emulator/run))
 PYTEST := $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal
 
-.PHONY: help demo yolo two-stage register detect train tiles test parity properties installs lowest lint docs kernels audit bench plots launches gpu-report emulator hiprtc clean
+.PHONY: help demo yolo two-stage register detect train tiles test optimised parity properties installs lowest lint docs kernels audit bench plots launches gpu-report emulator hiprtc clean
 
 help: ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1: \2/p' Makefile
@@ -63,6 +63,9 @@ ifneq ($(GPU),)
 else
 	$(if $(CAN_EMULATE),tests/emulator/run) $(PYTEST) $(ARGS)
 endif
+
+optimised: .venv/installed-dev ## test every op on the CPU, compiled as it is for users
+	NUMBA_OPT=3 NUMBA_BOUNDSCHECK=0 $(PYTEST) tests/test_properties.py -m "not gpu" $(ARGS)
 
 parity: $(PARITY)/installed ## test beside torch, torchvision and TensorFlow (installs them)
 	$(ON_A_GPU) $(PARITY)/bin/python -m pytest \

@@ -8,15 +8,17 @@ import subprocess
 import sys
 import tempfile
 import tracemalloc
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import numba
 import numpy as np
 
 import cuvision
 from benchmarks import scenes
-from benchmarks.timing import format_seconds, print_header, print_row, race
+from benchmarks.timing import format_seconds, print_header, print_row, race, wall_time
+from cuvision._cpu.threads import share
 
 _MB = 1e6
 
@@ -58,6 +60,7 @@ _TRIVIAL = "import numba\n@numba.njit(cache=True)\ndef first(array):\n    return
 def run(rounds: int) -> None:
     print_header("Measure", "Result", "Limit")
     _overhead(rounds)
+    _hand_over()
     _start_up(rounds)
     _memory()
     _growth(rounds)
@@ -94,6 +97,30 @@ def _overhead(rounds: int) -> None:
     times = race({label: [op] for label, op in calls.items()}, rounds)
     for label, seconds in times.items():
         _report(label, seconds, 25e-6, format_seconds)
+
+
+def _hand_over() -> None:
+    """How much longer two threads take for two tasks than one thread takes for one."""
+
+    def work(tasks: Iterator[int]) -> None:
+        for steps in tasks:
+            _spin(steps)
+
+    def median_time(threads: int) -> float:
+        call = functools.partial(share, work, [100_000] * threads, threads)
+        return statistics.median(wall_time(call) for _ in range(2000))
+
+    _report(
+        "Handing work to a second thread", median_time(2) - median_time(1), 30e-6, format_seconds
+    )
+
+
+@numba.njit(nogil=True)
+def _spin(steps: int) -> float:
+    value = 1.0
+    for _ in range(steps):
+        value = value * 0.999 + 1
+    return value
 
 
 def _time_in_new_process(setup: str, statement: str, folder: str) -> float:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests.properties import boxes, layers, sampling
-from tests.properties.draws import Draws
+from tests.properties.draws import Call, Draws, Either
 from tests.support import Backend
 from tests.test_command_line import OPS
 
@@ -19,7 +19,8 @@ each_op = pytest.mark.parametrize("name", CASES)
 def draws(request, name):
     """The quick share keeps to float32, since every other dtype has its own kernels to compile."""
     count = request.config.getoption("seeds")
-    return [Draws(f"{name} {seed}", has_every_dtype=bool(count)) for seed in range(count or 3)]
+    chances = zip(range(count or 4), itertools.cycle([0, 0.1, 0.1, 0.8]), strict=False)
+    return [Draws(f"{name} {seed}", bool(count), chance) for seed, chance in chances]
 
 
 def arrays_in(result):
@@ -35,20 +36,34 @@ def describe(arguments):
 
 
 def assert_matches(result, expected, call, draw):
+    ours = result.astype(np.float64)
+    seems_spoilt = np.isin(ours, (0, 255)) if result.dtype == np.uint8 else ~np.isfinite(ours)
+    if isinstance(expected, Either):
+        is_spared = ~np.isfinite(expected.spoilt) & np.isfinite(expected.unspoilt) & ~seems_spoilt
+        expected = np.where(is_spared, expected.unspoilt, expected.spoilt)
     assert result.shape == expected.shape
-    ours, expected = result.astype(np.float64), expected.astype(np.float64)
+    expected = expected.astype(np.float64)
+    # An infinity in the data may come out as NaN, by the order of the sums or by a weight of 0.
+    is_excused = draw.has_special_data & ~np.isfinite(expected) & seems_spoilt
     size = np.abs(expected[np.isfinite(expected)]).max(initial=1)
     if result.dtype == np.uint8:
         expected = np.clip(np.nan_to_num(expected), 0, 255)
-    if draw.has_special_data:  # which may spoil a result even at weight 0
-        is_clean = np.isfinite(ours) & np.isfinite(expected) & (result.dtype != np.uint8)
-        ours, expected = ours[is_clean], expected[is_clean]
     is_rounded = result.dtype == np.uint8 and "dtype" in call.arguments
     bound = draw.rounding(result.dtype, np.abs(np.nan_to_num(expected)), call.real, size)
     bound = bound + call.slack * size + 0.5 * is_rounded
-    is_same = (ours == expected) | (np.isnan(ours) & np.isnan(expected))
+    is_same = is_excused | (ours == expected) | (np.isnan(ours) & np.isnan(expected))
     is_wrong = ~(is_same | (np.isfinite(expected) & (np.abs(ours - expected) <= bound)))
     assert not is_wrong.any(), (ours[is_wrong][:4], expected[is_wrong][:4])
+
+
+def test_special_data_excuses_only_the_results_that_it_reaches():
+    draw, call = Draws(0, False, 1), Call(None, {}, None)
+    draw.data(3)
+    expected = np.array([1, np.inf])
+    assert_matches(np.float32([1, np.nan]), expected, call, draw)
+    for wrong in ([np.nan, np.nan], [1, 2]):
+        with pytest.raises(AssertionError):
+            assert_matches(np.float32(wrong), expected, call, draw)
 
 
 def test_every_op_is_driven():
@@ -79,6 +94,7 @@ def test_a_spoilt_call_is_refused_or_gives_the_same_on_both_backends(gpu, name, 
             return error
 
     for (seed, draw), _ in itertools.product(enumerate(draws), range(4)):
+        draw.special_chance = 0  # a NaN is 0 in uint8, where the other backend may give 255
         call = CASES[name](draw)
         key = draw.choice([key for key in call.arguments if key != "training"])  # which writes
         arguments = call.arguments | {key: draw.spoilt(call.arguments[key])}

@@ -33,7 +33,8 @@ def less_penalty(first: Shape, second: Shape, slant: Vector, comparison: Compari
         scale = cast(2.0**-68 if epsilon(slant) > 1e-10 else 2.0**-516, slant)
         small = _scaled(first, scale), _scaled(second, scale)
         rescaled = _terms(*small, comparison.metric, eps * scale * scale)
-        terms = where_each(has_overflowed, rescaled, terms)
+        shared, union, part, whole = where_each(has_overflowed, rescaled, terms)
+        terms = shared + union * 0, union, part, whole  # NaN for a box that is not finite
     iou, penalty = ratio_or_zero(terms[0], terms[1]), ratio_or_zero(terms[2], terms[3])
     penalty = where(penalty > _MOST_PENALTY, cast(_MOST_PENALTY, penalty), penalty)
     result = iou - where(penalty < -_MOST_PENALTY, cast(-_MOST_PENALTY, penalty), penalty)

@@ -61,8 +61,8 @@ class Pool:
     def offer(self, job: SharedJob, helpers: int) -> None:
         """Helpers that are busy join in when they are free, if the job is still on offer."""
         self._offers.extend([job] * helpers)
-        # A wake-up for each thread is enough, so they do not pile up while all are busy.
-        for _ in range(min(helpers, len(self._helpers) + 1 - self._wakeups.qsize())):
+        # More wake-ups than offers would pile up while all the threads are busy.
+        while self._wakeups.qsize() < len(self._offers):
             self._wakeups.put(None)
 
     def withdraw(self, job: SharedJob) -> None:
@@ -82,8 +82,9 @@ class Pool:
         if self._helpers.setdefault(place, get_ident()) != get_ident():
             return
         while not self._is_retired:
+            self._wakeups.get()
             try:
                 self._offers.popleft().join_in()
-            except IndexError:
-                self._wakeups.get()
+            except IndexError:  # it has been withdrawn
+                continue
         self._wakeups.put(None)  # for the next thread

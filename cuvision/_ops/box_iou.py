@@ -82,7 +82,7 @@ def generalized_box_iou(boxes1: Array, boxes2: Array) -> Array:
 
     The boxes are xyxy. Their shapes and dtypes, and the result's, are as in `box_iou`. Finite boxes
     give a finite result, here and in the distance and complete IoU: a ratio that would divide by
-    zero is 0.
+    zero is 0. Any other box gives NaN.
 
     Examples
     --------

@@ -23,19 +23,28 @@ class Call:
     slack: float = 0  # for a reference that is itself inexact
 
 
+@dataclass
+class Either:
+    """An expected array, and finite values that may stand for entries spoilt only at weight 0."""
+
+    spoilt: np.ndarray
+    unspoilt: np.ndarray
+
+
 class Draws(random.Random):
     """Numbers are small multiples of a power of two, which every float type holds exactly.
 
     So a sample that lies on an edge does so in float32 and in the float64 reference alike.
     """
 
-    def __init__(self, seed, has_every_dtype):
+    def __init__(self, seed, has_every_dtype, special_chance):
         super().__init__(seed)
         self.arrays = np.random.default_rng(self.getrandbits(64))
         self.floats = FLOATS if has_every_dtype else [np.dtype(np.float32)]
         self.integers = INTEGERS if has_every_dtype else []
         self.dtype = self.choice(self.floats)
         self.real = np.float64 if self.dtype == np.float64 else np.float32
+        self.special_chance = special_chance  # that an array of data has NaNs or infinities
         self.has_special_data, self.has_repeats = False, self.flag(0.3)
 
     @staticmethod
@@ -67,7 +76,7 @@ class Draws(random.Random):
         dtype = self.dtype if dtype is None else np.dtype(dtype)
         if dtype == np.uint8:
             return np.round(127 + 127 * values).astype(dtype)
-        if may_be_special and self.flag(0.1):
+        if may_be_special and self.flag(self.special_chance):
             values, self.has_special_data = self.with_special(values), True
         return values.astype(dtype)
 

@@ -41,10 +41,12 @@ def convolution(name, is_backward, draw):
     kernel, stride, dilation = (draw.lengths(2, most) for most in (3, 3, 2))
     kernel, stride, dilation = ((3, 3), 1, 1) if is_winograd else (kernel, stride, dilation)
     window = {"stride": stride, "padding": tuple(draw.choices(range(3), k=4)), "dilation": dilation}
+    if is_winograd:  # which spoils whole tiles, as test_conv2d.py checks
+        draw.special_chance = 0
     size = draw.randint(5, 7), draw.choice([5, 9, 37])
     arguments = {
         "input": draw.data(draw.randint(1, 2), inputs * groups, *size),
-        "weight": draw.data(outputs * groups, inputs, *kernel, may_be_special=False) / 4,
+        "weight": draw.data(outputs * groups, inputs, *kernel, may_be_special=name == "conv2d") / 4,
         "bias": draw.data(outputs * groups) if draw.flag() else None,
     }
     arguments["weight"] = arguments["weight"].astype(draw.dtype)

@@ -5,14 +5,14 @@ from functools import partial
 import numpy as np
 
 import cuvision
-from tests.properties.draws import Call
+from tests.properties.draws import Call, Either
 from tests.reference import affine_grid as lattice
 from tests.reference import grid_sample as reference
 from tests.reference import ms_deform_attn as attention
 from tests.reference import roi_align, roi_pool
 from tests.reference import warp as warped
 from tests.region_ops import OPS
-from tests.support import in_layout
+from tests.support import in_layout, noise
 
 LAYOUTS = ("NCHW", "NHWC")
 _BY_DIFFERENCES = 1e-7
@@ -67,7 +67,16 @@ def regions(name, is_backward, draw):
         arguments |= _result_options(draw) if has_dtype else {}
         out_layout = arguments.get("out_layout", layout)
         op = getattr(cuvision, name)
-        return _call(op, images, arguments, lambda: [in_layout(pool(levels), out_layout)])
+
+        def expected():
+            low, high = (
+                pool([np.where(np.isfinite(level), level, stand_in) for level in levels])
+                for stand_in in (images.dtype.type(2), images.dtype.type(3))
+            )
+            arrays = pool(levels), np.where(low == high, low, np.nan)
+            return [Either(*(in_layout(array, out_layout) for array in arrays))]
+
+        return _call(op, images, arguments, expected)
 
     shape = len(table), channels // (size[0] * size[1] if name.startswith("ps") else 1), *size
     grads = draw.data(*shape, dtype=draw.choice(draw.floats), may_be_special=False)
@@ -129,10 +138,11 @@ def grid_sample(is_backward, draw):
     def gradients():
         unfilled = {name: value for name, value in options.items() if name != "fill"}
         of_input = reference.input_gradient(grads, images, grid, **unfilled)
-        return [
-            in_layout(of_input, layout),
-            reference.grid_gradient(grads, images, grid, **options),
-        ]
+        of_grid = reference.grid_gradient(grads, images, grid, **options)
+        # Differences of NaNs are NaN even where the sample does not move with its location.
+        tidy = [noise(*array.shape, dtype="f8") for array in (grads, images)]
+        is_flat = np.abs(reference.grid_gradient(*tidy, grid, **options)) < 1e-9
+        return [in_layout(of_input, layout), Either(of_grid, np.where(is_flat, 0, np.nan))]
 
     arguments |= {"grad_output": in_layout(grads, layout), "deterministic": draw.flag()}
     return _call(cuvision.grid_sample_backward, images, arguments, gradients, _BY_DIFFERENCES)

@@ -18,6 +18,8 @@ def _ratio(part, whole):
 
 @np.errstate(all="ignore")
 def _compare(first, second, metric, eps):
+    if metric not in ("iou", "ios") and not np.isfinite([first, second]).all():
+        return np.nan
     sizes = first[2:] - first[:2], second[2:] - second[:2]
     areas = [size[0] * size[1] for size in sizes]
     sides = np.minimum(first[2:], second[2:]) - np.maximum(first[:2], second[:2])

@@ -59,9 +59,18 @@ def _shares(
     return np.einsum("ry,cx->rcyx", *matrices) / (divisor or 1)
 
 
+def _weighted_sums(values, shares):
+    """For each [H, W] plane of `shares`. A value with no share is left out, even if it is NaN."""
+    sums = np.empty((*values.shape[:2], *shares.shape[:2]))
+    for row, column in np.ndindex(shares.shape[:2]):
+        own = shares[row, column]
+        sums[..., row, column] = (values[..., own != 0].astype(np.float64) * own[own != 0]).sum(-1)
+    return sums
+
+
 def avg_pool2d(input, *settings):
-    return np.tensordot(input.astype(np.float64), _shares(input.shape[2:], *settings), [(2, 3)] * 2)
+    return _weighted_sums(input, _shares(input.shape[2:], *settings))
 
 
 def avg_pool2d_gradient(grads, input, *settings):
-    return np.tensordot(grads.astype(np.float64), _shares(input.shape[2:], *settings))
+    return _weighted_sums(grads, _shares(input.shape[2:], *settings).transpose(2, 3, 0, 1))
