@@ -49,6 +49,7 @@ def operation(
         assert set(parameters) >= {*arrays, *values}, function
         op = Operation(function, parameters, frozenset(arrays), frozenset(values), leads_with_list)
 
+        @functools.wraps(function)
         def dispatch(*args: Any, **kwargs: Any) -> Any:
             kind = type(args[0] if args and not leads_with_list else first_array(op, args, kwargs))
             if kind is np.ndarray:
@@ -62,7 +63,7 @@ def operation(
             out = kwargs.get("out")
             return result if out is None else out
 
-        return cast(Function, functools.wraps(function)(untraced(dispatch)))
+        return untraced(cast(Function, dispatch))
 
     return decorate
 

@@ -8,7 +8,16 @@ from cuvision._cpu.boxes import Shape, intersection, ratio_or_zero
 from cuvision._cpu.functions import arctan2, epsilon
 from cuvision._cpu.jit import inline
 from cuvision._cpu.shapes import area_of
-from cuvision._cpu.simd import Vector, cast, mask_bits, maximum, minimum, where, where_each
+from cuvision._cpu.simd import (
+    Vector,
+    cast,
+    every,
+    magnitude,
+    maximum,
+    minimum,
+    where,
+    where_each,
+)
 
 # Only inverted boxes come near this penalty, since their hull can be far smaller than they are.
 _MOST_PENALTY = 1e38
@@ -26,22 +35,29 @@ def slant_of(boxes: Shape) -> Vector:
 def less_penalty(first: Shape, second: Shape, slant: Vector, comparison: Comparison) -> Vector:
     """`slant`, the angle between the boxes' diagonals, counts for the complete IoU alone."""
     eps = cast(comparison.eps, slant)
-    terms = _terms(first, second, comparison.metric, eps)
-    has_overflowed = (terms[1] + terms[2] + terms[3]) * 0 != 0
-    if mask_bits(has_overflowed):
-        # No ratio depends on the scale, and at this one no product of finite sides overflows.
-        scale = cast(2.0**-68 if epsilon(slant) > 1e-10 else 2.0**-516, slant)
-        small = _scaled(first, scale), _scaled(second, scale)
-        rescaled = _terms(*small, comparison.metric, eps * scale * scale)
-        shared, union, part, whole = where_each(has_overflowed, rescaled, terms)
-        terms = shared + union * 0, union, part, whole  # NaN for a box that is not finite
-    iou, penalty = ratio_or_zero(terms[0], terms[1]), ratio_or_zero(terms[2], terms[3])
-    penalty = where(penalty > _MOST_PENALTY, cast(_MOST_PENALTY, penalty), penalty)
-    result = iou - where(penalty < -_MOST_PENALTY, cast(-_MOST_PENALTY, penalty), penalty)
+    shared, union, part, whole = _terms(first, second, comparison.metric, eps)
+    iou, penalty = shared / union, part / whole
+    # One test finds a division by zero, an overflow, or a penalty that is out of range.
+    if not every(magnitude(penalty + (iou + union + whole) * 0) < _MOST_PENALTY):
+        iou, penalty = _guarded_ratios(first, second, comparison.metric, eps)
+    result = iou - penalty
     if comparison.metric == COMPLETE:
         unlike = slant * slant * (4 / math.pi**2)
         result = result - ratio_or_zero(unlike, 1 - iou + unlike + eps) * unlike
     return result
+
+
+@inline
+def _guarded_ratios(first: Shape, second: Shape, metric: int, eps: Any) -> tuple[Vector, Vector]:
+    """The IoU and the penalty: finite for finite boxes, and NaN for others."""
+    terms = _terms(first, second, metric, eps)
+    # No ratio depends on the scale, and at this one no product of finite sides overflows.
+    scale = cast(2.0**-68 if epsilon(eps) > 1e-10 else 2.0**-516, eps)
+    rescaled = _terms(_scaled(first, scale), _scaled(second, scale), metric, eps * scale * scale)
+    fits = (terms[1] + terms[2] + terms[3]) * 0 == 0
+    shared, union, part, whole = where_each(fits, terms, rescaled)
+    penalty = maximum(minimum(ratio_or_zero(part, whole), _MOST_PENALTY), -_MOST_PENALTY)
+    return ratio_or_zero(shared, union) + union * 0, penalty
 
 
 @inline

@@ -96,10 +96,10 @@ def backward(
 
 def _needs_float64(levels: list[Level], regions: Regions) -> bool:
     """Whether integer boxes that lie in the images could be too large for float32 to hold."""
-    if all(max(level.images.shape[2:]) <= _FLOAT32_INTEGERS * level.scale for level in levels):
-        return False
-    arrays = regions if isinstance(regions, list) else [regions]
-    return any(boxes.dtype.kind in "iu" and boxes.itemsize >= 4 for boxes in arrays)
+    for boxes in regions if isinstance(regions, list) else [regions]:
+        if boxes.dtype.kind in "iu" and boxes.itemsize >= 4:
+            return any(max(own.images.shape[2:]) > _FLOAT32_INTEGERS * own.scale for own in levels)
+    return False
 
 
 def _pooled_shape(
