@@ -106,13 +106,16 @@ def _hand_over() -> None:
         for steps in tasks:
             _spin(steps)
 
-    def median_time(threads: int) -> float:
-        call = functools.partial(share, work, [100_000] * threads, threads)
-        return statistics.median(wall_time(call) for _ in range(2000))
+    def median_time(threads: int, pause: int) -> float:
+        call, times = functools.partial(share, work, [100_000] * threads, threads), []
+        for _ in range(2000):
+            _spin(pause)
+            times.append(wall_time(call))
+        return statistics.median(times)
 
-    _report(
-        "Handing work to a second thread", median_time(2) - median_time(1), 30e-6, format_seconds
-    )
+    for detail, pause in (("", 0), (" that has been idle", 500_000)):
+        seconds = median_time(2, pause) - median_time(1, pause)
+        _report(f"Handing work to a second thread{detail}", seconds, 30e-6, format_seconds)
 
 
 @numba.njit(nogil=True)

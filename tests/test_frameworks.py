@@ -172,6 +172,18 @@ def test_inside_torch_compile():
         torch.testing.assert_close(compiled(*arguments), detect(*arguments), rtol=0, atol=0)
 
 
+def test_a_gradient_tape_is_refused_a_gradient_and_not_given_zero():
+    tensorflow = pytest.importorskip("tensorflow")
+    boxes = tensorflow.Variable([[0.0, 0, 2, 3]])
+    with tensorflow.GradientTape(persistent=True) as tape:
+        overlaps = cuvision.box_iou(tensorflow.ones((1, 4)), boxes2=boxes)
+        kept = tensorflow.gather(boxes, cuvision.nms(boxes, boxes[:, 2], 0.5))
+        through, beside = kept + overlaps, kept + tensorflow.stop_gradient(overlaps)
+    with pytest.raises(ValueError, match=r"^box_iou: cuvision cannot record a gradient"):
+        tape.gradient(through, boxes)
+    assert tensorflow.convert_to_tensor(tape.gradient(beside, boxes)).numpy().tolist() == [[1] * 4]
+
+
 def test_tensorflows_variables_strings_and_graphs():
     tensorflow = pytest.importorskip("tensorflow")
     boxes = tensorflow.Variable([[0.0, 0, 2, 3]])

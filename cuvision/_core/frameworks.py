@@ -18,19 +18,18 @@ def untraced(function: Function) -> Function:
     """Make `torch.compile` break its graph at a function, and not trace what that calls."""
     disabled = functools.cache(lambda: sys.modules["torch"].compiler.disable(function))
 
-    @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         if "torch._dynamo" not in sys.modules:
             return function(*args, **kwargs)
         compiler = sys.modules["torch"].compiler
-        if compiler.is_compiling():  # which would warn of the cache
+        if compiler.is_compiling():  # tracing through functools.cache would give a warning
             return compiler.disable(function)(*args, **kwargs)
-        # It may have passed over this frame, and still be watching the next.
+        # torch.compile may run this frame as it is, and still trace the frames that it calls.
         return disabled()(*args, **kwargs)
 
-    # It keeps its work by code object, and warns if one has more than a few versions.
+    # torch.compile caches by code object, and warns if one is compiled more than a few times.
     call.__code__ = call.__code__.replace(co_name=function.__name__)
-    return cast(Function, call)
+    return cast(Function, functools.wraps(function)(call))
 
 
 @untraced
@@ -95,6 +94,22 @@ def _export_to_tensorflow(array: Array, on_gpu: bool) -> Any:
         with tensorflow.device("CPU"):
             return tensorflow.convert_to_tensor(array)
     return tensorflow.experimental.dlpack.from_dlpack(dlpack.exportable(array).__dlpack__())
+
+
+def with_refused_gradient(op: str, result: Any, arguments: list[Any]) -> Any:
+    """A TensorFlow result that raises if a tape needs its gradient, which would else count as 0."""
+    tensorflow = sys.modules["tensorflow"]
+
+    def refuse(_: Any) -> None:
+        raise ValueError(
+            f"{op}: cuvision cannot record a gradient on a GradientTape; tf.stop_gradient on the "
+            "result cuts the gradient, so pass that only if nothing should be trained through it"
+        )
+
+    given = filter(is_tensorflows, tensorflow.nest.flatten(arguments))
+    tensors = list(map(tensorflow.convert_to_tensor, given))
+    with tensorflow.device(result.device):
+        return tensorflow.custom_gradient(lambda *_: (result, refuse))(*tensors)
 
 
 def is_immutable(value: Any) -> bool:

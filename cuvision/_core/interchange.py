@@ -16,7 +16,7 @@ HOST_DEVICES = (1, 3, 11)
 _GPU_DEVICES = (2, 10, 13)
 _OTHER_DEVICES = {4: "OpenCL", 7: "Vulkan", 8: "Metal", 14: "oneAPI", 15: "WebGPU", 16: "Hexagon"}
 # These give only indices or names, through which no gradient could flow.
-_INDEX_OPS = {"nms", "batched_nms", "remove_small_boxes", "masks_to_boxes", "conv2d_algorithms"}
+INDEX_OPS = {"nms", "batched_nms", "remove_small_boxes", "masks_to_boxes", "conv2d_algorithms"}
 
 
 class Shared(NamedTuple):
@@ -97,7 +97,7 @@ def share_array(op: str, name: str, value: Any) -> Shared:
 
 
 def _check_no_gradient(op: str, name: str, value: Any) -> None:
-    if op in _INDEX_OPS or not getattr(value, "requires_grad", False):
+    if op in INDEX_OPS or not getattr(value, "requires_grad", False):
         return
     if not is_instance(value, "torch", "Tensor") or sys.modules["torch"].is_grad_enabled():
         raise ValueError(

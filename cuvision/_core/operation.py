@@ -7,8 +7,15 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from cuvision._core.frameworks import is_instance, to_framework, untraced
-from cuvision._core.interchange import import_cupy, is_array, share_array
+from cuvision._core.dtypes import is_float
+from cuvision._core.frameworks import (
+    is_instance,
+    is_tensorflows,
+    to_framework,
+    untraced,
+    with_refused_gradient,
+)
+from cuvision._core.interchange import INDEX_OPS, import_cupy, is_array, share_array
 from cuvision._core.loading import load
 from cuvision._core.results import with_arrays
 
@@ -107,5 +114,13 @@ def _call_on_host(op: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     result = op.function(*args, **kwargs)
     if kwargs.get("out") is not None:
         return None
+    return with_arrays(result, functools.partial(hand_back, op, args, kwargs))
+
+
+def hand_back(op: Operation, args: tuple[Any, ...], kwargs: dict[str, Any], array: Any) -> Any:
+    """One array of a call's result, in the caller's framework."""
     like = first_array(op, args, kwargs)
-    return with_arrays(result, lambda array: to_framework(array, like))
+    result = to_framework(array, like)
+    if op.name in INDEX_OPS or not is_tensorflows(like) or not is_float(array.dtype):
+        return result
+    return with_refused_gradient(op.name, result, [args, list(kwargs.values())])

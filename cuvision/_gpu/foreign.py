@@ -16,9 +16,9 @@ import cupy
 import numpy as np
 
 from cuvision._core.dtypes import Array
-from cuvision._core.frameworks import is_immutable, to_framework
+from cuvision._core.frameworks import is_immutable
 from cuvision._core.interchange import share_array
-from cuvision._core.operation import Operation, first_array, is_foreign_array
+from cuvision._core.operation import Operation, first_array, hand_back, is_foreign_array
 from cuvision._core.outputs import write_error
 from cuvision._core.results import with_arrays
 from cuvision._gpu import torch_tensors
@@ -47,7 +47,7 @@ def call_with_foreign_arrays(
     result = _Views(op, None).run(call, args, kwargs)
     if not is_immutable(result_like):
         return result
-    return with_arrays(result, lambda array: to_framework(_held_when_dropped(array), first))
+    return with_arrays(result, lambda array: hand_back(op, args, kwargs, _held_when_dropped(array)))
 
 
 class _Views:
