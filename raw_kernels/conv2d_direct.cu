@@ -11,7 +11,7 @@ constexpr int ROWS = 4;  // of the result, that share each pack of weights
 struct Filters {
   int inputs, outputs;     // of a group
   int rows;                // of the result
-  int multiplies_padding;  // or else skips it, which differs for a weight that is not finite
+  int multiplies_padding;  // 0 skips those taps, so that an infinite weight makes no NaN there
 };
 
 // A thread owns a pack of the result's channels, in a few rows of one column.

@@ -37,7 +37,7 @@ INLINE real less_penalty(const Box& first, const Box& second, real slant, int me
       return Box{box.x1 * scale, box.y1 * scale, box.x2 * scale, box.y2 * scale};
     };
     terms = terms_of(scaled(first), scaled(second), metric, eps * scale * scale);
-    if (!is_finite(terms.either)) return not_a_number();  // nor is one of the boxes
+    if (!is_finite(terms.either)) return not_a_number();  // one of the boxes is not finite
   }
   const real iou = ratio_or_zero(terms.shared, terms.either), penalty = ratio_or_zero(terms.part, terms.whole);
   const real result = iou - (fabs(penalty) > MOST_PENALTY ? (penalty > 0 ? MOST_PENALTY : -MOST_PENALTY) : penalty);

@@ -11,7 +11,7 @@ import pytest
 
 import cuvision
 from cuvision._cpu import thread_pool, threads
-from tests.support import noise, run_python
+from tests.support import noise, require, run_python
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
 
@@ -132,6 +132,25 @@ def test_an_interrupt_at_any_step_leaves_no_helper_at_work_and_the_pool_whole(is
     assert step > 100
 
 
+def test_a_second_interrupt_leaves_no_helper_at_work():
+    code = f"""{PRELUDE}
+        from cuvision._cpu.threads import share
+        main, written, both = threading.get_ident(), [], threading.Barrier(2)
+        def worker(_):
+            both.wait(60)
+            for _ in range(2 * (threading.get_ident() != main)):
+                time.sleep(0.02)
+                signal.pthread_kill(main, signal.SIGINT)
+                time.sleep(0.02)
+                written.append(1)
+        try:
+            share(worker, range(2), 2)
+        except KeyboardInterrupt:
+            print(len(written))
+    """
+    assert run_python(code, CUVISION_NUM_THREADS="2") == "2"
+
+
 def test_thousands_of_timeouts_leave_calls_right_and_free_of_leaks():
     code = f"""{PRELUDE}
         import random, weakref
@@ -189,6 +208,39 @@ def test_a_child_forked_during_another_threads_first_call_can_call(module, first
     assert run_python(code) == "6"
 
 
+def test_a_fork_that_is_interrupted_still_waits_and_leaves_no_lock_held():
+    code = f"""{PRELUDE}
+        sys.unraisablehook = lambda _: None  # Python's report of the interrupt
+        is_importing = threading.Event()
+        def interrupt():
+            is_importing.set()
+            time.sleep(0.3)
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        when_importing("numba.core.typing", interrupt)
+        threading.Thread(target=area).start()
+        assert is_importing.wait(200)
+        print(in_a_child(area), cuvision.nms([[0.0, 0, 1, 1]], [1.0], 0.5))
+    """
+    assert run_python(code) == "6 [0]"
+
+
+@pytest.mark.parametrize(
+    "start", ["monkey.patch_all(); import cuvision", "import cuvision; monkey.patch_all()"]
+)
+def test_under_gevent(start):
+    require("gevent")
+    code = f"""
+        from gevent import monkey, spawn
+        {start}
+        import numpy as np, time
+        boxes = np.tile(np.float32([0, 0, 2, 3]), (1000, 1))
+        def overlaps():
+            return cuvision.box_iou(boxes, boxes).sum().item(), time.sleep(0.01)
+        print(overlaps()[0], spawn(overlaps).get()[0])
+    """
+    assert run_python(code, CUVISION_NUM_THREADS="2") == "1000000.0 1000000.0"
+
+
 @pytest.mark.slow
 def test_no_op_imports_anything_where_a_fork_would_not_wait():
     code = f"""{PRELUDE}
@@ -196,9 +248,9 @@ def test_no_op_imports_anything_where_a_fork_would_not_wait():
         from cuvision._diagnostics.samples import samples
         calls = samples(np.dtype("f4"), "NCHW")
         def note(event, arguments):
-            if event == "import" and not forks.fork_guard()._is_owned():
-                if not (forks.compiler_lock() and forks.compiler_lock().is_locked()):
-                    print(arguments[0])
+            guard = forks._guards.get(threading.get_ident())
+            if event == "import" and not (guard and guard._is_owned()):
+                print(arguments[0])
         sys.addaudithook(note)
         for first, *_ in calls.values():
             first.run()

@@ -173,13 +173,14 @@ def test_a_helpers_error_reaches_the_caller():
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_forked_child_gets_a_new_pool_and_exit_handlers_can_call():
     code = """
-        import atexit, os, sys, warnings
-        from tests.test_threads import CALLS
+        import atexit, os, threading, warnings
+        from tests.test_threads import CALLS, share
         warnings.simplefilter("ignore")  # Python's own, about forking with threads
         expected = CALLS[0]().tobytes()
         if os.fork() == 0:
-            is_right = CALLS[0]().tobytes() == expected
-            os._exit(0 if is_right and len(sys._current_frames()) == 2 else 1)
+            both = threading.Barrier(2)
+            share(lambda _: both.wait(60), range(2), 2)
+            os._exit(CALLS[0]().tobytes() != expected)
         print(os.wait()[1])
         atexit.register(lambda: print(CALLS[0]().tobytes() == expected))
     """

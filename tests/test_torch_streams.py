@@ -244,3 +244,7 @@ def test_a_tensor_that_requires_a_gradient_is_taken_where_none_could_flow(torch)
         ValueError, match=r"^box_area: boxes requires a gradient.* cuts the gradient"
     ):
         cuvision.box_area(boxes)
+
+
+def test_a_result_is_no_view_to_autograd(torch):
+    assert not cuvision.grid_sample(*put(torch, IMAGES, GRID))._is_view()

@@ -2,6 +2,8 @@
 
 A child has only the thread that forked. It would wait for ever on a lock that another thread held
 in an import, in numba's compiler or in BLAS.
+
+The hooks that run after a fork are all written in C, so a signal handler cannot cut one short.
 """
 
 import atexit
@@ -9,56 +11,73 @@ import importlib
 import logging  # noqa: F401 (see the end of this file)
 import os
 import sys
-import threading
-from typing import Any
+from _thread import RLock, get_ident  # bound now, since gevent may replace them later
+from collections.abc import Callable
+from typing import Any, TypeVar
 
-_fork_lock = threading.RLock()
-_guards: dict[int, Any] = {}  # by thread; the system reuses their numbers
-_held: list[Any] = []
+Result = TypeVar("Result")
 
-
-def fork_guard() -> Any:
-    """A lock that holds forks back. Each thread has its own, so they do not wait for each other."""
-    thread = threading.get_ident()
-    if thread not in _guards:
-        with _fork_lock:
-            _guards[thread] = threading.RLock()
-    return _guards[thread]
+_gate: Any = RLock()  # a thread holds this while it forks
+_forking: set[int] = set()  # that thread
+_guards: dict[int, Any] = {}  # a lock for each thread, held while it does such work
+_other_locks: list[Any] = []
 
 
-def compiler_lock() -> Any:
-    """numba's, or None if that has not been imported."""
-    return getattr(sys.modules.get("numba.core.compiler_lock"), "global_compiler_lock", None)
+def without_forks(function: Callable[[], Result]) -> Result:
+    """Call it, while forks wait. Threads that do this do not wait for each other."""
+    thread = get_ident()
+    guard = _guards.setdefault(thread, RLock())
+    is_nested = guard._is_owned()
+    while True:
+        with guard:
+            if is_nested or _forking <= {thread}:
+                return function()
+        with _gate:
+            pass
 
 
-def _hold(lock: Any) -> None:
-    lock.acquire()
-    _held.append(lock)
-
-
-def _hold_all() -> None:
-    _hold(_fork_lock)
-    for guard in _guards.values():
-        _hold(guard)
-    if "numba" in sys.modules:
-        importlib.import_module("numba")  # which waits, if the program itself is importing it
-        _hold(compiler_lock())
-
-
-def _release_all() -> None:
-    held, _held[:] = _held[::-1], []
-    for lock in held:
-        lock.release()
+def hold_during_forks(lock: Any) -> None:
+    """For another library's `RLock`. Call this inside `without_forks`."""
+    _other_locks.append(lock)
+    _at_fork(after_in_parent=lock.release, after_in_child=lock.release)
 
 
 @atexit.register
-def _wait_at_exit() -> None:
-    """Ctrl-C leaves a compilation running, and LLVM may crash if the process ends under it."""
-    _hold_all()
-    _release_all()
+def _wait_for_guards() -> None:
+    """Also at exit: Ctrl-C leaves a compilation running, and LLVM may crash if the process ends."""
+    for guard in list(_guards.values()):
+        with guard:
+            pass
 
 
-# The newest hook runs first. This one must run before logging's, which takes a lock that importing
-# numba needs.
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_hold_all, after_in_parent=_release_all, after_in_child=_release_all)
+def _before_fork() -> None:
+    try:
+        _take(_gate)
+        _forking.add(get_ident())
+        _wait_for_guards()
+        if "numba" in sys.modules:
+            importlib.import_module("numba")  # which waits, if the program itself is importing it
+        for lock in _other_locks:
+            _take(lock)
+    except BaseException:
+        # Python reports the interrupt and forks all the same, so the wait must go on.
+        _before_fork()
+        raise
+
+
+def _take(lock: Any) -> None:
+    """Once, however often it is called."""
+    if not lock._is_owned():
+        lock.acquire()
+
+
+def _at_fork(**hooks: Callable[[], object]) -> None:
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(**hooks)
+
+
+# The newest `before` hook runs first. Ours must run before logging's, which takes a lock that
+# importing numba needs.
+_at_fork(before=_before_fork, after_in_parent=_forking.clear, after_in_child=_forking.clear)
+_at_fork(after_in_parent=_gate.release, after_in_child=_gate.release)
+_at_fork(after_in_child=_guards.clear)

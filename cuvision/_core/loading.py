@@ -4,16 +4,16 @@ An exception from a signal handler leaves numba half imported for good, and LLVM
 raised in its callbacks. Handlers run on the main thread alone, so another thread does this work.
 """
 
-import _thread
 import functools
 import importlib
 import sys
 import threading
+from _thread import start_new_thread  # bound with SimpleQueue: gevent may replace both later
 from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from cuvision._core.forks import compiler_lock, fork_guard
+from cuvision._core.forks import without_forks
 
 Result = TypeVar("Result")
 
@@ -21,18 +21,15 @@ Result = TypeVar("Result")
 @functools.cache
 def load(module: str) -> Any:
     """Import a module that `import cuvision` leaves out."""
-
-    def guarded_import() -> Any:
-        with fork_guard():
-            return importlib.import_module(module)
-
-    return run_uninterrupted(guarded_import)
+    return run_uninterrupted(functools.partial(importlib.import_module, module))
 
 
 def run_uninterrupted(function: Callable[[], Result]) -> Result:
     """An interrupt ends the caller's wait, while `function` runs on to its end."""
+    function = functools.partial(without_forks, function)
     is_main = threading.get_ident() == threading.main_thread().ident
-    lock = compiler_lock()  # which no other thread could take, if this one holds it
+    # Inside numba's compiler, another thread would wait for ever for the lock that this one holds.
+    lock = getattr(sys.modules.get("numba.core.compiler_lock"), "global_compiler_lock", None)
     if not is_main or sys.is_finalizing() or (lock and lock.is_locked()):
         return function()
     outcome: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()
@@ -54,7 +51,7 @@ def run_uninterrupted(function: Callable[[], Result]) -> Result:
 def start_thread(function: Callable[[], None]) -> bool:
     """Start a daemon thread, in one step: an interrupt inside `Thread.start` can strand it."""
     try:
-        _thread.start_new_thread(function, ())
+        start_new_thread(function, ())
     except RuntimeError:  # the interpreter is shutting down, or has no thread to give
         return False
     return True

@@ -103,7 +103,7 @@ def _has_gpu_data(op: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) 
 
 
 def _is_on_gpu(op: Operation, name: str, value: Any) -> bool:
-    if is_instance(value, "torch", "Tensor"):  # which need not be viewed to tell
+    if is_instance(value, "torch", "Tensor"):  # asking torch is faster than making a view
         return bool(value.is_cuda and import_cupy(op.name, name))
     return (
         is_foreign_array(value) and type(share_array(op.name, name, value).view) is not np.ndarray

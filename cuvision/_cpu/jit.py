@@ -12,8 +12,10 @@ from typing import Annotated, Any, NamedTuple, TypeAlias, TypeVar, cast, get_typ
 import numba
 import numpy as np
 from numba import types
+from numba.core.compiler_lock import global_compiler_lock
 
 from cuvision._core.dtypes import Array, DType, is_bfloat16
+from cuvision._core.forks import hold_during_forks
 from cuvision._core.loading import run_uninterrupted
 from cuvision._cpu.cache import KernelCache
 from cuvision._cpu.half import BFLOAT16_BITS, FLOAT16_BITS
@@ -43,6 +45,8 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrap
 
 if numba.config.DISABLE_JIT:
     raise RuntimeError("cuvision's CPU kernels cannot run uncompiled; unset NUMBA_DISABLE_JIT")
+
+hold_during_forks(global_compiler_lock._lock)  # the program may be compiling functions of its own
 
 
 def inline(function: Function) -> Function:

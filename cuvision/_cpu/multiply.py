@@ -3,9 +3,9 @@
 import numpy as np
 
 from cuvision._core.dtypes import Array
-from cuvision._core.forks import fork_guard
+from cuvision._core.forks import without_forks
 
 
 def multiply(first: Array, second: Array, out: Array) -> None:
-    with np.errstate(all="ignore"), fork_guard():
-        np.matmul(first, second, out=out)
+    with np.errstate(all="ignore"):
+        without_forks(lambda: np.matmul(first, second, out=out))

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
@@ -18,6 +19,8 @@ Task = TypeVar("Task")
 _COST_PER_THREAD = 150_000
 # Chunks this long even out a slow thread and let Ctrl-C through, at about 1% in overhead.
 _COST_PER_CHUNK = 500_000
+# After this long, a second Ctrl-C ends the wait for a helper whose task cannot be cut.
+_PATIENCE_SECONDS = 1
 
 _thread_count: int | None = None
 _is_count_chosen = False
@@ -105,14 +108,25 @@ def share(worker: Callable[[Iterator[Task]], None], tasks: Sequence[Task], threa
         job.close()
     except BaseException:
         # Not a `finally`, which an interrupt could cut short with a helper still writing `out`.
-        deque(queue, 0)
-        pool.withdraw(job)
-        job.close()
-        job.errors.clear()
+        _abandon(pool, job, queue, time.monotonic() + _PATIENCE_SECONDS)
         raise
     if job.errors:
         del job.errors[1:]
-        raise job.errors.pop()  # a name for it would make a cycle, which holds the arrays
+        raise job.errors.pop()  # unnamed, or this frame and its traceback would form a cycle
+
+
+def _abandon(pool: Pool, job: SharedJob, tasks: Iterator[Task], deadline: float) -> None:
+    """Start no more tasks, and wait for those that have started, through further interrupts."""
+    while True:
+        try:
+            deque(tasks, 0)
+            pool.withdraw(job)
+            job.close()
+            job.errors.clear()
+            return
+        except BaseException:
+            if time.monotonic() > deadline:
+                raise
 
 
 def _forget_pool() -> None:

@@ -12,7 +12,7 @@ def multiply(first: Array, second: Array, out: Array) -> None:
     product = cupy.dot if out.ndim == 2 and out.flags.c_contiguous else cupy.matmul
     device = out.device.id
 
-    # A pool hands out the same few addresses, and three views cost half as much as the product.
+    # Making the three views takes microseconds, and a pool hands out the same few addresses.
     @functools.lru_cache(maxsize=2)
     def views_at(*addresses: int) -> list[Array]:
         views = []

@@ -257,7 +257,7 @@ def _read_count(pointer: Any) -> int:
 
 def _workspace_allocator(slot: int, size: int) -> Step:
     def allocate(slots: Slots) -> None:
-        slots[slot] = cupy.cuda.alloc(size)  # which takes a third of an array's time
+        slots[slot] = cupy.cuda.alloc(size)  # three times as fast as making an array
 
     return allocate
 

@@ -56,7 +56,8 @@ def as_tensor(array: Array) -> Any:
     memory, size = array.data.mem, array.itemsize
     elements = memory.tensor.view(_torch_dtype(array.dtype))
     steps = [stride // size for stride in array.strides]
-    return elements.as_strided(array.shape, steps, (array.data.ptr - memory.ptr) // size)
+    view = elements.as_strided(array.shape, steps, (array.data.ptr - memory.ptr) // size)
+    return view.detach()  # autograd refuses some in-place changes to a view
 
 
 @functools.cache

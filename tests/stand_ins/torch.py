@@ -102,7 +102,8 @@ def is_grad_enabled():
 class Tensor:
     is_cuda, is_cpu, requires_grad = True, False, False
 
-    def __init__(self, array):
+    def __init__(self, array, is_view=False):
+        self._is_view = lambda: is_view
         self._array, self.shape, self.dtype = array, array.shape, _DTYPES[array.dtype.name]
 
     def __dlpack_device__(self):
@@ -136,7 +137,7 @@ class Tensor:
     def as_strided(self, shape, steps, offset):
         array, size = self._array, self._array.itemsize
         strides = [step * size for step in steps]
-        return Tensor(cupy.ndarray(shape, array.dtype, array.data + offset * size, strides))
+        return Tensor(cupy.ndarray(shape, array.dtype, array.data + offset * size, strides), True)
 
     def copy_(self, source):
         with _working(self.get_device()):
