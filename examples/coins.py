@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw
+from scipy import ndimage
 from skimage import data, feature, morphology
 
 import cuvision
@@ -48,7 +49,9 @@ def match_discs(photo: np.ndarray, scale: float = 1) -> tuple[np.ndarray, np.nda
     for radius in (round(radius * scale) for radius in RADII):
         disc = np.pad(morphology.disk(radius), round(RIM * scale)).astype(np.float32)
         match = feature.match_template(photo, disc, pad_input=True, mode="edge")
-        y, x = np.nonzero(match > MIN_SCORE)
+        # Where all is flat, as in a letterbox's margin, the match is 0 / 0 plus rounding.
+        is_flat = ndimage.maximum_filter(photo, radius) == ndimage.minimum_filter(photo, radius)
+        y, x = np.nonzero((match > MIN_SCORE) & ~is_flat)
         boxes.append(np.stack([x - radius, y - radius, x + radius + 1, y + radius + 1], axis=1))
         scores.append(match[y, x])
     return np.concatenate(boxes).astype(np.float32), np.concatenate(scores)
