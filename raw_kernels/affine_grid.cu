@@ -98,8 +98,11 @@ sum_locations(const real* __restrict__ grads, Steps steps, Lattice lattice, int 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
 sum_blocks(const real* __restrict__ partial, int rows, real* __restrict__ gradient) {
   real sums[ENTRIES] = {};
-  for (int row = threadIdx.x; row < rows; row += THREADS)
+  struct alignas(ENTRIES % 4 ? 8 : 16) Row { real entry[ENTRIES]; };
+  for (int row = threadIdx.x; row < rows; row += THREADS) {
+    const Row own = reinterpret_cast<const Row*>(partial)[int64(blockIdx.x) * rows + row];
 #pragma unroll
-    for (int at = 0; at < ENTRIES; ++at) sums[at] += partial[(int64(blockIdx.x) * rows + row) * ENTRIES + at];
+    for (int at = 0; at < ENTRIES; ++at) sums[at] += own.entry[at];
+  }
   sum_over_block(sums, gradient + int64(blockIdx.x) * ENTRIES);
 }

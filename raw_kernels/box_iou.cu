@@ -20,7 +20,7 @@ INLINE void store_overlap(real value, void* out, int64 at, bool is_float32) {
 
 // A block owns a tile of one image (blockIdx.y), whose rows it holds in shared memory. A thread owns
 // one column, and all the tile's rows or, where the result is narrow, a share of them.
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
 pairwise(const box_t* __restrict__ first, BoxLayout first_layout, const box_t* __restrict__ second,
          BoxLayout second_layout, int metric, real eps, Table table, void* __restrict__ out, int is_float32) {
   __shared__ Shape ones[THREADS];

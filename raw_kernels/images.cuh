@@ -55,7 +55,7 @@ struct PackReader {
   INLINE Pack load(index_t offset, bool is_inside = true) const {
     StoredPack stored = {};
     if constexpr (VECTORED) {
-      stored = *reinterpret_cast<const StoredPack*>(first + offset);
+      stored = load_16_bytes<StoredPack>(first + offset);
     } else {
       // From one pointer: with a pointer for each plane, an address took four instructions.
       const data_t* pixel = first + offset;

@@ -24,6 +24,15 @@ INLINE bool all_here(bool vote) { return !__ballot(!vote); }
 // The value of the thread whose number is this one's xor `flip`, which is under 32.
 template <class T> INLINE T swapped_in_32(T value, int flip) { return __shfl_xor(value, flip, 32); }
 
+// In one instruction. Clang would read a struct's fields apart, and join only some of them again.
+template <class T> INLINE T load_16_bytes(const void* address) {
+  typedef uint32 Words __attribute__((vector_size(16), may_alias));
+  const Words words = *static_cast<const Words*>(address);
+  T value;
+  __builtin_memcpy(&value, &words, 16);
+  return value;
+}
+
 // A parameter, valid from the next barrier on; one of each type. AMD would
 // hold it in its few scalar registers all along.
 template <class T> INLINE const T& seldom_read(const T& parameter) {
@@ -49,6 +58,7 @@ INLINE uint16 float_to_float16_bits(float value) {
 INLINE uint32 vote_of_32(bool vote) { return __ballot_sync(0xffffffffu, vote); }
 INLINE bool all_here(bool vote) { return __all_sync(__activemask(), vote); }
 template <class T> INLINE T swapped_in_32(T value, int flip) { return __shfl_xor_sync(0xffffffffu, value, flip); }
+template <class T> INLINE T load_16_bytes(const void* address) { return *static_cast<const T*>(address); }
 template <class T> INLINE const T& seldom_read(const T& parameter) { return parameter; }
 
 #endif

@@ -46,12 +46,12 @@ INLINE void sample_channels(const data_t* __restrict__ image, const Batch& batch
 
 // With few channels, placing the taps is most of the work. So a warp whose bilinear samples are all
 // inside the image takes a copy of the loop that knows it, and gets the same bits. With 64-bit
-// offsets, two copies would need more scalar registers than AMD has.
+// values, two copies would need more scalar registers than AMD has.
 template <int COUNT, int DIMENSIONS, class... Rest>
 INLINE void resample(const data_t* __restrict__ image, const Batch& batch, Point point, const Axes& axes,
                      const Rest&... rest) {
   using Own = Stencil<COUNT, DIMENSIONS>;
-  if constexpr (COUNT == BILINEAR && DIMENSIONS == 2 && !VECTORED && sizeof(index_t) == 4) {
+  if constexpr (COUNT == BILINEAR && DIMENSIONS == 2 && !VECTORED && !IS_WIDE) {
     if (all_here(is_interior<0>(point.x, axes) & is_interior<1>(point.y, axes))) {
       const Own taps(place_interior_taps<0>(point.x, axes), place_interior_taps<1>(point.y, axes));
       return sample_channels(image, batch, taps, rest...);

@@ -97,7 +97,7 @@ struct Item {
     return reinterpret_cast<Maxima*>(maxima)[(bin * plan.job.groups << plan.job.lane_bits) + pack];
   }
 
-  INLINE void give_to(const Maxima& found, const data_t* __restrict__ grads, Window window, real* gradient) const {
+  INLINE void give_to(Maxima found, const data_t* __restrict__ grads, Window window, real* gradient) const {
     const Pack grad = read(grads);
     const auto add = adder(gradient);
 #pragma unroll

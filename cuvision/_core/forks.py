@@ -55,7 +55,7 @@ def _before_fork() -> None:
         _take(_gate)
         _forking.add(get_ident())
         _wait_for_guards()
-        if "numba" in sys.modules:
+        if sys.modules.get("numba"):
             importlib.import_module("numba")  # which waits, if the program itself is importing it
         for lock in _other_locks:
             _take(lock)

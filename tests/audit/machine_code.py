@@ -23,6 +23,8 @@ _NARROW_LOAD = re.compile(
 
 # With few threads, it inverts matrices in float64 on purpose.
 MAY_USE_FLOAT64 = {"prepare_matrices"}
+# Its rows of six floats start on 8 bytes, so a load of 16 is not possible.
+READS_UNALIGNED_ROWS = {"sum_blocks"}
 
 _PLAIN = {"DIMS": 2, "TAPS": 2, "METHOD": 0, "LEVELS": 1, "EXACT": 0, "WIDTH": 4, "LABELLED": 0}
 HOT_SOURCES = (
@@ -104,7 +106,7 @@ def faults(source, options, findings):
             yield kernel, options, found.float64_instructions[0]
         if found.divisions_in_loops:
             yield kernel, options, found.divisions_in_loops[0]
-        if found.split_vectors:
+        if found.split_vectors and kernel not in READS_UNALIGNED_ROWS:
             yield kernel, options, found.split_vectors[0]
         if options.get("VECTORED") and found.widest_load < 16:
             yield kernel, options, "no load of 16 bytes"
