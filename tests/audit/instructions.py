@@ -38,7 +38,8 @@ def rows(_gpu):
         to_load = _shortest(graph, 0, loads & set().union(*looped) or loads)
         to_store = to_load + _shortest(graph, to_load[-1], stores)[1:]
         loops = [(len(loop), _loads_in(loop)) for loop in inner_loops(instructions)]
-        loops = [loop for loop in loops if loop[1] and source in _LOOPS_OVER_TAPS]
+        # A loop over pixels has a load for each of four rows or channels, at the least.
+        loops = [loop for loop in loops if loop[1] >= 4 and source in _LOOPS_OVER_TAPS]
         tightest = min(loops, key=lambda loop: loop[0] / loop[1], default=None)
         yield (
             f"`{source}`",
