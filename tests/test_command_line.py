@@ -1,5 +1,6 @@
 """`python -m cuvision`, and `info`."""
 
+import importlib
 import os
 import re
 import sys
@@ -11,7 +12,6 @@ import pytest
 import cuvision
 from cuvision import nn
 from cuvision.__main__ import main
-from cuvision._core import devices
 from cuvision._core.placeholders import array_code
 from cuvision._diagnostics.samples import samples
 from tests.support import run_python
@@ -91,14 +91,9 @@ def raise_error(result):
     ],
 )
 def test_check_reports_a_wrong_backend_and_goes_on(cupy, monkeypatch, capsys, spoil, message):
-    load = devices._load_backend
-
-    def load_spoilt(package, op):
-        run = load(package, op)
-        is_spoilt = (package, op) == ("_gpu", "box_area")
-        return (lambda *given: array_code(spoil)(run(*given))) if is_spoilt else run
-
-    monkeypatch.setattr(devices, "_load_backend", load_spoilt)
+    module = importlib.import_module("cuvision._gpu.box_area")
+    run = module.box_area
+    monkeypatch.setattr(module, "box_area", lambda *given: array_code(spoil)(run(*given)))
     assert main(["check", "box_area", "masks_to_boxes"]) == 1
     printed = capsys.readouterr().out
     assert re.search(r"^box_area +ok +\S+ +FAILED", printed, re.M)

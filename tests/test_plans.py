@@ -49,7 +49,7 @@ def assert_as_on_the_cpu(cupy, op, *arguments, **options):
 def test_every_op_is_an_operation_that_names_its_arrays():
     ops = {sample.op for own in SAMPLES.values() for sample in own} | {nn.conv2d_algorithms}
     for op in ops:
-        named = inspect.getclosurevars(op).nonlocals["op"].arrays
+        named = inspect.getclosurevars(op.__wrapped__).nonlocals["op"].arrays
         header = inspect.getsource(op).partition('"""')[0]
         parameters = inspect.signature(op).parameters
         annotated = {

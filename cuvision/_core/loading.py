@@ -17,11 +17,16 @@ from cuvision._core.forks import without_forks
 
 Result = TypeVar("Result")
 
+_complete: set[str] = set()  # sys.modules also has those that a thread is still importing
 
-@functools.cache
+
 def load(module: str) -> Any:
     """Import a module that `import cuvision` leaves out."""
-    return run_uninterrupted(functools.partial(importlib.import_module, module))
+    loaded = sys.modules.get(module) if module in _complete else None
+    if loaded is None:
+        loaded = run_uninterrupted(functools.partial(importlib.import_module, module))
+        _complete.add(module)
+    return loaded
 
 
 def run_uninterrupted(function: Callable[[], Result]) -> Result:

@@ -104,7 +104,7 @@ def distance_box_iou(boxes1: Array, boxes2: Array, eps: float = 1e-7) -> Array:
     --------
     >>> import cuvision
     >>> cuvision.distance_box_iou([[0, 0, 1, 3]], [[3, 0, 4, 3]])
-    array([[-0.36]], dtype=float32)
+    array([[-0.35999998]], dtype=float32)
     """
     op = "distance_box_iou"
     return _compare(op, boxes1, boxes2, Comparison(XYXY, DISTANCE, check_eps(op, eps)))

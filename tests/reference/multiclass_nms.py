@@ -28,7 +28,7 @@ def multiclass_nms(
     metric="iou",
 ):
     batch, width = len(scores), boxes.shape[-1]
-    real = np.float64 if boxes.dtype == np.float64 else np.float32
+    real = np.promote_types(boxes.dtype, np.float32).type
     if score_threshold is not None and scores.dtype != np.float64:
         score_threshold = float(np.float32(score_threshold))
     boxes = np.broadcast_to(boxes if boxes.ndim == 4 else boxes[:, :, None], (*scores.shape, width))
