@@ -61,9 +61,10 @@ def test_integer_scores(backend, dtype):
 
 
 def test_wide_integers_are_measured_as_in_nms_and_come_back_exact(backend):
+    # The first two overlap by exactly 0.7, which float32 would round upwards.
     boxes = np.int64([[[0, 0, 3883, 8590], [0, 0, 3883, 6013], [2**40 + 1, 0, 2**41, 9]]])
     result = check(backend, boxes, np.int64([[[2**63 - 1], [5], [3]]]), 0.7, 0)
-    assert result.indices[0, :3].tolist() == [*nms(boxes[0], [9, 5, 3], 0.7), -1]
+    assert result.indices[0, :3].tolist() == nms(boxes[0], [9, 5, 3], 0.7).tolist() == [0, 1, 2]
 
 
 def test_autocast_gives_float32(backend):
