@@ -7,8 +7,8 @@ The hooks that run after a fork are all written in C, so a signal handler cannot
 """
 
 import atexit
+import concurrent.futures.thread  # noqa: F401 (see the end of this file)
 import importlib
-import logging  # noqa: F401 (see the end of this file)
 import os
 import sys
 from _thread import RLock, get_ident  # bound now, since gevent may replace them later
@@ -76,8 +76,9 @@ def _at_fork(**hooks: Callable[[], object]) -> None:
         os.register_at_fork(**hooks)
 
 
-# The newest `before` hook runs first. Ours must run before logging's, which takes a lock that
-# importing numba needs.
+# Importing numba can import logging and concurrent.futures.thread, whose own hooks take locks. So
+# both are imported ahead of these hooks: the newest `before` hook runs first, and a hook that was
+# registered while a fork waits would release a lock that it never took.
 _at_fork(before=_before_fork, after_in_parent=_forking.clear, after_in_child=_forking.clear)
 _at_fork(after_in_parent=_gate.release, after_in_child=_gate.release)
 _at_fork(after_in_child=_guards.clear)

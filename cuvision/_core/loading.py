@@ -17,16 +17,14 @@ from cuvision._core.forks import without_forks
 
 Result = TypeVar("Result")
 
-_complete: set[str] = set()  # sys.modules also has those that a thread is still importing
 
-
-def load(module: str) -> Any:
+def import_safely(module: str) -> Any:
     """Import a module that `import cuvision` leaves out."""
-    loaded = sys.modules.get(module) if module in _complete else None
-    if loaded is None:
-        loaded = run_uninterrupted(functools.partial(importlib.import_module, module))
-        _complete.add(module)
-    return loaded
+    return run_uninterrupted(functools.partial(importlib.import_module, module))
+
+
+# sys.modules would not do: it has modules that are half imported, and is emptied at exit.
+load = functools.cache(import_safely)
 
 
 def run_uninterrupted(function: Callable[[], Result]) -> Result:

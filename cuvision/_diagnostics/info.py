@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from cuvision._core.loading import load
+from cuvision._core.loading import import_safely, load
 from cuvision._cpu.threads import get_num_threads
 
 _PACKAGES = (
@@ -107,7 +107,7 @@ def _probe_gpu() -> tuple[tuple[str, ...], Path | None]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            cupy = load("cupy")
+            cupy = import_safely("cupy")
     except ModuleNotFoundError as error:
         if error.name != "cupy":
             raise
