@@ -145,8 +145,9 @@ class _Card:
             if self.torch_device and not row.torch_lacks:
                 tensors = [torch.from_numpy(array).to(self.torch_device) for array in variant]
                 # torch wants coordinates in halves too, and has no NMS for them on the CPU.
-                if form.dtype == "float16" and not _IS_REHEARSAL:
-                    tensors = [x.half() if x.is_floating_point() else x for x in tensors]
+                if form.dtype == "float16":
+                    dtype = torch.float32 if _IS_REHEARSAL else torch.float16
+                    tensors = [x.to(dtype) if x.is_floating_point() else x for x in tensors]
                 contestants.setdefault("torch", []).append(functools.partial(case.torch, *tensors))
 
         result = case.digest("cuvision", contestants["cuvision"][0]())
