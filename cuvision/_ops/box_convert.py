@@ -65,12 +65,10 @@ def box_convert(boxes: Array, in_fmt: str, out_fmt: str) -> Array:
     boxes = check_boxes(op, "boxes", boxes, in_fmt, "...")
     boxes = converted(boxes, geometry_dtype(boxes.dtype))
     if source == target:
-        result = boxes.copy()
-    elif boxes.dtype.kind in "iu" and {source, target} == {XYXY, XYWH}:
-        result = _convert_integers(boxes, target)
-    else:
-        result = rounded_for(backend_for(boxes, op)(as_floats(boxes), source, target), boxes)
-    return result
+        return boxes.copy()
+    if boxes.dtype.kind in "iu" and {source, target} == {XYXY, XYWH}:
+        return _convert_integers(boxes, target)
+    return rounded_for(backend_for(boxes, op)(as_floats(boxes), source, target), boxes)
 
 
 @array_code

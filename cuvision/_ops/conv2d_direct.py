@@ -25,10 +25,11 @@ class _Phase(NamedTuple):
 
 
 def forward(convolution: Convolution, bias: Array | None, out: Array) -> None:
-    if convolution.has_padding and _needs_gemm(convolution.weight):
+    has_padding = convolution.has_padding
+    if has_padding and _needs_gemm(convolution.weight):
         conv2d_gemm.forward(convolution, bias, out)
     else:
-        backend_for(out, "conv2d_direct")(convolution, bias, out, convolution.has_padding)
+        backend_for(out, "conv2d_direct")(convolution, bias, out, has_padding)
 
 
 def input_gradient(convolution: Convolution, grads: Array, out: Array) -> None:

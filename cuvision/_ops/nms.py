@@ -55,8 +55,7 @@ def nms(
     array([1, 2])
     """
     boxes, scores = take_scored_boxes("nms", fmt, boxes=boxes, scores=scores)
-    kept = _suppress("nms", boxes, scores, None, iou_threshold, fmt, metric, max_detections)
-    return kept
+    return _suppress("nms", boxes, scores, None, iou_threshold, fmt, metric, max_detections)
 
 
 @operation("boxes", "scores", "idxs", values=("iou_threshold",))
@@ -96,8 +95,7 @@ def batched_nms(
     """
     op = "batched_nms"
     boxes, scores, labels = take_scored_boxes(op, fmt, boxes=boxes, scores=scores, idxs=idxs)
-    kept = _suppress(op, boxes, scores, labels, iou_threshold, fmt, metric, max_detections)
-    return kept
+    return _suppress(op, boxes, scores, labels, iou_threshold, fmt, metric, max_detections)
 
 
 def _suppress(

@@ -44,7 +44,7 @@ def roi_align(
         on i and makes regions at least a pixel wide, as the first Mask R-CNN models expect.
     layout : {"NCHW", "NHWC"}, optional
         The axes of `input`, and of the result unless `out_layout` is given.
-    out_layout : {"NCHW", "NHWC"}, optional, optional
+    out_layout : {"NCHW", "NHWC"}, optional
     dtype : optional
         The result's, from the same five. uint8 is rounded half to even and saturates, and NaN
         becomes 0.
