@@ -1,15 +1,25 @@
-# Each target does its own set-up, in .venv and build.
+# Each target does its own set-up: in .venv, in build, and in a cache that checkouts share.
 
+VENV ?= .venv
 PYTHON ?= python3
 ARGS ?=
 
-BIN := .venv/bin
+BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
-EMULATOR := build/emulator
-HIPRTC := build/hiprtc
 BENCH := build/bench
 PARITY := build/parity
 LOWEST := build/lowest
+
+# What is in the cache is named after all that goes into it, so it is never stale.
+CACHE := $(or $(CUVISION_DEV_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/cuvision-dev)
+digest = $(shell { $(1); } 2>/dev/null | cksum | cut -d ' ' -f 1)
+CUPY := $(CACHE)/cupy-$(call digest,$(PYTHON) --version; cat tests/emulator/requirements.txt)
+EMULATOR_SOURCES := $(addprefix tests/emulator/,requirements.txt build.py include/launch.h runtime/*)
+EMULATOR := $(CACHE)/emulator-$(call digest,$(or $(EMULATOR_CXX),g++) --version; cat $(EMULATOR_SOURCES))
+# The compiler is ROCm 6.3's, with the stricter header of ROCm 7, which CuPy 14 targets.
+HIPRTC_VERSION := 6.3.3
+HIP_HEADER_VERSION := 7.2
+HIPRTC := $(CACHE)/hiprtc-$(HIPRTC_VERSION)-$(HIP_HEADER_VERSION)
 
 # The extra for this machine's GPU, if it has one. `make test GPU=` ignores the GPU.
 CUDA_VERSION := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA.* Version: *\([0-9]*\).*/\1/p')
@@ -23,40 +33,40 @@ TOOLKIT_cuda12 := "cuda-toolkit[cublas,cudart,nvrtc]==12.*"
 TOOLKIT_cuda13 := "cuda-toolkit[cublas,cudart,nvrtc]==13.0.*"
 # For gpu-report. The wheels of 12 and of 13.0 cannot start a program.
 SANITIZER_cuda13 := "nvidia-cuda-sanitizer-api>=13.5,<14"
-FOR_GPU := $(if $(GPU),.venv/installed-$(GPU))
+FOR_GPU := $(if $(GPU),$(VENV)/installed-$(GPU))
 # torch brings a CUDA 13 toolkit of its own.
 BESIDE_TORCH := $(if $(GPU),".[$(GPU)]") $(if $(filter cuda12,$(GPU)),$(TOOLKIT_cuda12))
 CAN_EMULATE := $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m))
 ON_A_GPU := $(if $(GPU),,$(if $(CAN_EMULATE),tests/emulator/run))
 PYTEST := $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal
 
-.PHONY: help demo yolo two-stage register detect train tiles test optimised parity properties installs lowest lint docs kernels audit bench plots launches gpu-report emulator hiprtc clean
+.PHONY: help demo yolo two-stage register detect train tiles test optimised parity properties installs lowest lint docs kernels audit bench plots launches gpu-report emulator hiprtc clean clean-cache ci
 
 help: ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1: \2/p' Makefile
 
-demo: .venv/installed-examples $(FOR_GPU) ## find, crop and warp the coins in a photograph
+demo: $(VENV)/installed-examples $(FOR_GPU) ## find, crop and warp the coins in a photograph
 	$(BIN)/python examples/coins.py --output build/coins.png $(ARGS)
 
-yolo: .venv/installed-examples $(FOR_GPU) ## turn a YOLO-shaped head into drawn detections
+yolo: $(VENV)/installed-examples $(FOR_GPU) ## turn a YOLO-shaped head into drawn detections
 	$(BIN)/python examples/yolo.py --output build/yolo.png $(ARGS)
 
-two-stage: .venv/installed-examples $(FOR_GPU) ## propose, crop and turn regions of a photograph
+two-stage: $(VENV)/installed-examples $(FOR_GPU) ## propose, crop and turn regions of a photograph
 	$(BIN)/python examples/two_stage.py --output build/two_stage.png $(ARGS)
 
-register: .venv/installed-examples $(FOR_GPU) ## register two photographs by gradient descent
+register: $(VENV)/installed-examples $(FOR_GPU) ## register two photographs by gradient descent
 	$(BIN)/python examples/register.py --output build/register.png $(ARGS)
 
-detect: .venv/installed-detect $(FOR_GPU) ## find objects with DETR (downloads 167 MB)
+detect: $(VENV)/installed-detect $(FOR_GPU) ## find objects with DETR (downloads 167 MB)
 	$(BIN)/python examples/detect.py --output build/detect.png $(ARGS)
 
-train: .venv/installed-examples .venv/installed-jax ## train a small network in JAX, through roi_align
+train: $(VENV)/installed-examples $(VENV)/installed-jax ## train a small network in JAX, through roi_align
 	$(BIN)/python examples/train.py $(ARGS)
 
-tiles: .venv/installed-tiles ## detect over the tiles of a huge image, on a Dask cluster
+tiles: $(VENV)/installed-tiles ## detect over the tiles of a huge image, on a Dask cluster
 	$(BIN)/python examples/tiles.py --output build/tiles.npy $(ARGS)
 
-test: .venv/installed-dev $(FOR_GPU) hiprtc ## test both backends, on a GPU or else emulated
+test: $(VENV)/installed-dev $(FOR_GPU) hiprtc ## test both backends, on a GPU or else emulated
 ifneq ($(GPU),)
 	CUVISION_REQUIRE_GPU=1 $(PYTEST) $(ARGS)
 	$(if $(CAN_EMULATE),tests/emulator/run $(PYTEST) -m emulator)
@@ -64,38 +74,38 @@ else
 	$(if $(CAN_EMULATE),tests/emulator/run) $(PYTEST) $(ARGS)
 endif
 
-optimised: .venv/installed-dev ## test every op on the CPU, compiled as it is for users
-	NUMBA_OPT=3 NUMBA_BOUNDSCHECK=0 $(PYTEST) tests/test_properties.py -m "not gpu" $(ARGS)
+optimised: $(VENV)/installed-dev ## test every op on the CPU, compiled as it is for users
+	NUMBA_OPT=3 NUMBA_BOUNDSCHECK=0 $(PYTEST) tests/contracts/test_properties.py -m "not gpu" $(ARGS)
 
 parity: $(PARITY)/installed ## test beside torch, torchvision and TensorFlow (installs them)
 	$(ON_A_GPU) $(PARITY)/bin/python -m pytest \
-		tests/test_frameworks.py tests/test_parity.py $(ARGS)
+		tests/interop/test_frameworks.py tests/interop/test_parity.py $(ARGS)
 
-properties: .venv/installed-dev $(FOR_GPU) ## the long share of the property tests, on every dtype
-	$(ON_A_GPU) $(PYTEST) tests/test_properties.py --seeds 40 $(ARGS)
+properties: $(VENV)/installed-dev $(FOR_GPU) ## the long share of the property tests, on every dtype
+	$(ON_A_GPU) $(PYTEST) tests/contracts/test_properties.py --seeds 40 $(ARGS)
 
-installs: .venv/installed-dev ## install a wheel, an sdist and the last commit, and run each
-	$(PYTEST) tests/test_installs.py --download $(ARGS)
+installs: $(VENV)/installed-dev ## install a wheel, an sdist and the last commit, and run each
+	$(PYTEST) tests/product/test_installs.py --download $(ARGS)
 
 lowest: $(LOWEST)/installed ## test the CPU on the oldest Python, NumPy and numba that are declared
 	$(LOWEST)/bin/python -m pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal \
-		--ignore=tests/test_kernels_compile.py --ignore=tests/test_audit.py -m "not gpu" $(ARGS)
+		--ignore=tests/kernels/test_compile.py --ignore=tests/kernels/test_audit.py -m "not gpu" $(ARGS)
 
-lint: .venv/installed-dev ## run ruff and mypy
+lint: $(VENV)/installed-dev ## run ruff and mypy
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+	$(BIN)/mypy --cache-dir $(VENV)/mypy-cache
 
-docs: .venv/installed-dev ## build the manual into build/site; a warning fails it
+docs: $(VENV)/installed-dev ## build the manual into build/site; a warning fails it
 	$(BIN)/mkdocs build
 
-kernels: .venv/installed-dev hiprtc ## compile every variant of every kernel, for CUDA and ROCm
-	$(PYTEST) tests/test_kernels_compile.py tests/test_audit.py -m "not emulator" --all-variants $(ARGS)
+kernels: $(VENV)/installed-dev hiprtc ## compile every variant of every kernel, for CUDA and ROCm
+	$(PYTEST) tests/kernels/test_compile.py tests/kernels/test_audit.py -m "not emulator" --all-variants $(ARGS)
 
-audit: .venv/installed-dev hiprtc ## write the tables of docs/gpu.md anew
-	tests/emulator/run python -m tests.audit
+audit: $(VENV)/installed-dev hiprtc ## write the tables of docs/gpu.md anew
+	tests/emulator/run python -m tests.kernels.audit
 
-launches: .venv/installed-dev ## time the host's share of a GPU call, under the emulator
+launches: $(VENV)/installed-dev ## time the host's share of a GPU call, under the emulator
 	tests/emulator/run python -m benchmarks.launches $(ARGS)
 
 gpu-report: $(BENCH)/installed ## check and time a GPU, into build/gpu-report.md (installs torch)
@@ -108,14 +118,24 @@ bench: $(BENCH)/installed ## time the ops beside their peers (installs torch)
 plots: $(BENCH)/installed ## draw how time grows with boxes, regions and threads, into docs
 	$(BENCH)/bin/python -m benchmarks.growth docs/growth.svg
 
-clean: ## remove all that the other targets made
-	rm -rf .venv build
+clean: ## remove all that the other targets made in this checkout
+	rm -rf $(VENV) build
+
+clean-cache: ## remove the compilers and compiled kernels that checkouts share
+	rm -rf $(CACHE)
+
+# Its environment is in the cache too, and installing again only points that at this checkout.
+ci: export VENV := $(CACHE)/venv-$(call digest,$(PYTHON) --version; cat pyproject.toml)
+ci:
+	rm -f $(VENV)/installed-*
+	$(MAKE) --jobs=3 --output-sync lint docs hiprtc emulator
+	$(MAKE) test optimised
 
 $(BIN)/python:
-	$(PYTHON) -m venv .venv
+	$(PYTHON) -m venv $(VENV)
 
-.venv/installed-%: pyproject.toml | $(BIN)/python
-	@echo "Installing cuvision[$*] in .venv"
+$(VENV)/installed-%: pyproject.toml | $(BIN)/python
+	@echo "Installing cuvision[$*] in $(VENV)"
 	$(PIP) install --editable ".[$*]" $(TOOLKIT_$*)
 	@touch $@
 
@@ -133,32 +153,38 @@ $(PARITY)/installed: pyproject.toml
 $(LOWEST)/installed: pyproject.toml
 	python$(shell sed -n 's/^requires-python = ">=\(.*\)"/\1/p' $<) -m venv $(LOWEST)
 	$(LOWEST)/bin/python -m pip install --editable ".[dev]" \
-		$(shell sed -n '/^dependencies/{s/.*\[//;s/[],]//g;s/>=/==/g;p;}' $<)
+		$(shell sed -n '/^dependencies/{s/.*\[//;s/,<[0-9.]*//;s/[],]//g;s/>=/==/g;p;}' $<)
 	@touch $@
 
-emulator: $(EMULATOR)/lib/libamdhip64.so.7
+# Makes the second path a link to the first, whatever it was before.
+link = [ "$$(readlink $(2))" = $(1) ] || { mkdir -p $(dir $(2)) && rm -rf $(2) && ln -s $(1) $(2); }
 
-$(EMULATOR)/installed: tests/emulator/requirements.txt | .venv/installed-dev
-	@echo "Installing the emulator's CuPy in $(EMULATOR)"
-	rm -rf $(EMULATOR)/packages
-	$(PIP) install --no-deps --target $(EMULATOR)/packages --requirement $<
+emulator: $(CUPY)/installed $(EMULATOR)/libamdhip64.so.7
+	@mkdir -p $(CACHE)/emulated-kernels
+	@$(call link,$(CUPY),build/emulator/packages)
+	@$(call link,$(EMULATOR),build/emulator/lib)
+	@$(call link,$(CACHE)/emulated-kernels,build/emulator/kernels)
+
+$(CUPY)/installed: | $(VENV)/installed-dev
+	@echo "Installing the emulator's CuPy in $(CUPY)"
+	rm -rf $(CUPY)
+	$(PIP) install --no-deps --target $(CUPY) --requirement tests/emulator/requirements.txt
 	@touch $@
 
-$(EMULATOR)/lib/libamdhip64.so.7: $(EMULATOR)/installed tests/emulator/build.py \
-		tests/emulator/include/launch.h $(wildcard tests/emulator/runtime/*)
-	$(BIN)/python tests/emulator/build.py $(EMULATOR)
+$(EMULATOR)/libamdhip64.so.7: | $(CUPY)/installed $(VENV)/installed-dev
+	$(BIN)/python tests/emulator/build.py $(CUPY) $(EMULATOR)
 
 # Where hipRTC cannot be installed, its tests say so and skip. In CI they fail.
-hiprtc: | .venv/installed-dev
+hiprtc: | $(VENV)/installed-dev
 	@test -f $(HIPRTC)/installed || $(MAKE) --no-print-directory $(HIPRTC)/installed \
 		|| echo "hipRTC is not installed: that takes micromamba, on Linux x86-64"
+	@$(call link,$(HIPRTC),build/hiprtc)
 
-# The compiler is ROCm 6.3's, with the stricter header of ROCm 7, which CuPy 14 targets.
 $(HIPRTC)/installed:
 	@command -v micromamba >/dev/null
 	rm -rf $(HIPRTC)
-	micromamba create --quiet --yes --prefix $(CURDIR)/$(HIPRTC) --channel conda-forge hip-runtime-amd=6.3.3
-	$(PIP) install --no-deps --target $(HIPRTC)/wheel "rocm-llvm-python==7.2.*"
+	micromamba create --quiet --yes --prefix $(HIPRTC) --channel conda-forge hip-runtime-amd=$(HIPRTC_VERSION)
+	$(PIP) install --no-deps --target $(HIPRTC)/wheel "rocm-llvm-python==$(HIP_HEADER_VERSION).*"
 	mv $(HIPRTC)/wheel/rocm/amd_comgr/hiprtc_runtime.h $(HIPRTC)
 	rm -rf $(HIPRTC)/wheel
 	@touch $@

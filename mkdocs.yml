@@ -9,6 +9,7 @@ theme:
 nav:
   - Install: index.md
   - Guides:
+      - preprocessing.md
       - porting.md
       - conventions.md
       - regions.md

@@ -22,6 +22,8 @@ class Case:
     # On a GPU, the positions of the arrays that take the first one's dtype, and its layout.
     operands: tuple[int, ...] = ()
     images: tuple[int, ...] = ()
+    # Peers whose filter is not quite the same, and which need only be close on average.
+    approximate: tuple[str, ...] = ()
 
     def digest(self, name: str, result: Any) -> Any:
         return self.digests[name](result) if name in self.digests else to_numpy(result)

@@ -15,8 +15,8 @@ import cuvision
 from benchmarks.case import Case, Row, agrees, tolerance_for
 from benchmarks.timing import Calls, format_ratio, format_seconds, print_header, print_row, race
 
-_PEERS = ("torch", "ONNX Runtime", "OpenVINO", "OpenCV", "SciPy")
 _PACKAGES = ("numpy", "numba", "torch", "torchvision", "onnxruntime", "openvino", "scipy")
+_PACKAGES += ("pillow", "pic-scale")
 
 
 def run(rows: list[Row], rounds: int) -> None:
@@ -25,14 +25,15 @@ def run(rows: list[Row], rounds: int) -> None:
     cv2.setNumThreads(threads)
     versions = ", ".join(f"{name} {version(name)}" for name in _PACKAGES)
     print(f"\n{_processor()}, {threads} threads; {versions}, OpenCV {cv2.__version__}")
-    print_header("Work", "cuvision", *_PEERS, "× torch", "× fastest peer")
+    print_header("Work", "cuvision", "torch", "Other peers", "× torch", "× fastest peer")
     for row in rows:
         times = race(_contestants(row, row.build(1, True)), rounds)
         ours = times.pop("cuvision")
         print_row(
             row.label,
             format_seconds(ours),
-            *(format_seconds(times[name]) if name in times else "" for name in _PEERS),
+            format_seconds(times["torch"]),
+            ", ".join(f"{name} {format_seconds(times[name])}" for name in times if name != "torch"),
             format_ratio(times["torch"] / ours, row.torch_target),
             format_ratio(min(times.values()) / ours, row.peer_target),
         )
@@ -58,7 +59,9 @@ def _contestants(row: Row, case: Case) -> dict[str, Calls]:
             checked[name] = [prepare(*variant) for variant in case.variants]
     expected = case.digest("torch", case.torch(*map(torch.from_numpy, case.variants[0])))
     for name, calls in checked.items():
-        if not agrees(case.digest(name, calls[0]()), expected, tolerance_for(row.dtype)):
+        result, tolerance = case.digest(name, calls[0]()), tolerance_for(row.dtype)
+        is_close = name in case.approximate and np.abs(result - expected).mean() < tolerance / 2
+        if not (is_close or agrees(result, expected, tolerance)):
             raise SystemExit(f"{row.label}: {name} and torch disagree")
     return {**checked, "torch": theirs}
 

@@ -4,5 +4,6 @@ FAMILIES = {
     "boxes": ("nms", "soft_nms", "multiclass_nms", "boxes"),
     "regions": ("regions",),
     "sampling": ("grid_sample", "warp", "ms_deform_attn"),
+    "frames": ("frames",),
     "layers": ("convolutions", "layers"),
 }

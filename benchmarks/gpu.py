@@ -21,12 +21,21 @@ from benchmarks.timing import (
 )
 
 _IS_REHEARSAL = "CUVISION_EMULATOR" in os.environ  # in which torch stays on the CPU
-_MOST_COPIES = 64  # tiny inputs stay in the L2 cache, as they do behind a detector
-_LEAST_SHARE_OF_COPY = 0.7  # for a row that is bound by memory
-_COLUMNS = "Work", "Form", "Wall", "torch, wall", "× torch", "Of copy", "Device", "torch, device"
+_MAX_COPIES = 64  # tiny inputs stay in the L2 cache, as they do behind a detector
+_MIN_SHARE_OF_COPY = 0.7  # for a row that is bound by memory
+_COLUMNS = (
+    "Work",
+    "Form",
+    "Wall",
+    "torch, wall",
+    "× torch",
+    "Of copy",
+    "Device",
+    "torch, device",
+)
 
 
-class Form(NamedTuple):
+class ImageForm(NamedTuple):
     dtype: str
     layout: str  # empty for what is no image, or has a layout of its own
     batches: int
@@ -59,7 +68,9 @@ def run(rows: list[Row], rounds: int, every_form: bool) -> bool:
     return is_whole
 
 
-def _forms(rows: list[Row], every_form: bool) -> Iterator[tuple[Row, Callable[[], Case], Form]]:
+def _forms(
+    rows: list[Row], every_form: bool
+) -> Iterator[tuple[Row, Callable[[], Case], ImageForm]]:
     """Each plain row in every dtype and layout, and then the images again with larger batches."""
     has_batch = []
     for batches, chosen in ((1, rows), (8, has_batch if every_form else [])):
@@ -73,7 +84,7 @@ def _forms(rows: list[Row], every_form: bool) -> Iterator[tuple[Row, Callable[[]
             dtypes = (row.dtype,) if row.has_one_form else row.gpu_dtypes
             forms = itertools.product(dtypes, ("NCHW", "NHWC") if is_image else ("",), [batches])
             for form in itertools.islice(forms, None if every_form else 1):
-                yield row, build, Form(*form)
+                yield row, build, ImageForm(*form)
 
 
 class _Card:
@@ -86,16 +97,16 @@ class _Card:
         self._copy = functools.partial(target.data.copy_from_device_async, source.data, source.size)
         self.bandwidth = 2 * source.size / self._race({"copy": [self._copy]}, self._device)["copy"]
 
-    def time_row(self, row: Row, case: Case, form: Form) -> list[str]:
+    def time_row(self, row: Row, case: Case, form: ImageForm) -> list[str]:
         """The verdicts go by wall time, which has the host's share in it."""
         contestants, moved_bytes = self._contestants(row, case, form)
         walls, times = (self._race(contestants, clock) for clock in (self._wall, self._device))
         share = moved_bytes / walls["cuvision"] / self.bandwidth
-        verdict = "≥" if share >= _LEAST_SHARE_OF_COPY else "MISSES"
+        verdict = "≥" if share >= _MIN_SHARE_OF_COPY else "MISSES"
         is_judged = (
             row.is_memory_bound and form.batches > 1
         )  # smaller ones end within a launch's time
-        of_copy = f"{share:.0%}" + f" ({verdict} {_LEAST_SHARE_OF_COPY:.0%})" * is_judged
+        of_copy = f"{share:.0%}" + f" ({verdict} {_MIN_SHARE_OF_COPY:.0%})" * is_judged
         wall, device = format_seconds(walls["cuvision"]), format_seconds(times["cuvision"])
         if "torch" not in walls:
             return [wall, row.torch_lacks, "", of_copy, device]
@@ -125,7 +136,7 @@ class _Card:
         stop.synchronize()
         return cuda.get_elapsed_time(start, stop) / 1000
 
-    def _contestants(self, row: Row, case: Case, form: Form) -> tuple[dict[str, Calls], int]:
+    def _contestants(self, row: Row, case: Case, form: ImageForm) -> tuple[dict[str, Calls], int]:
         """The calls, on enough copies to overflow the L2 cache, and the bytes in and out of one."""
         # Each library's pool would otherwise keep the largest row's memory from the other.
         self._cupy.get_default_memory_pool().free_all_blocks()
@@ -133,7 +144,7 @@ class _Card:
         op = functools.partial(case.ours, layout=form.layout) if form.layout else case.ours
         variants = [_in_form(variant, case, form) for variant in case.variants]
         input_bytes = sum(array.nbytes for array in variants[0])
-        copies = max(min(3 * self._cache_bytes // input_bytes + 1, _MOST_COPIES), len(variants))
+        copies = max(min(3 * self._cache_bytes // input_bytes + 1, _MAX_COPIES), len(variants))
         transposed = (0, *case.images) if form.layout == "NHWC" else ()
         contestants: dict[str, list[Callable[[], Any]]] = {"cuvision": []}
         for variant in itertools.islice(itertools.cycle(variants), copies):
@@ -163,7 +174,7 @@ class _Card:
         return dense.transpose(*np.argsort(order).tolist())
 
 
-def _in_form(variant: tuple[Any, ...], case: Case, form: Form) -> list[Any]:
+def _in_form(variant: tuple[Any, ...], case: Case, form: ImageForm) -> list[Any]:
     """In the form's dtype. Images keep their axes, and lie in memory as its layout says."""
     arrays = []
     for position, array in enumerate(variant):

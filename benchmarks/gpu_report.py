@@ -24,9 +24,10 @@ _TAIL_LINES = 150
 _WHOLE_PART = 520  # seconds, which leaves time to start and to stop
 _WORKERS = min(cuvision.get_num_threads(), 16)
 _PYTHON = [sys.executable, "-m"]
-_EVERY_KERNEL = [*_PYTHON, "tests.every_kernel"]
-_STREAM_TESTS = [f"tests/test_{name}.py" for name in ("streams", "foreign_streams", "serving")]
-_TORCH_TESTS = ["tests/test_torch_streams.py"]
+_EVERY_KERNEL = [*_PYTHON, "tests.kernels.every_kernel"]
+_STREAM_TESTS = ["tests/contracts/test_streams.py"]
+_STREAM_TESTS += ["tests/interop/test_foreign_streams.py", "tests/interop/test_serving.py"]
+_TORCH_TESTS = ["tests/interop/test_torch_streams.py"]
 _IS_REHEARSAL = "CUVISION_EMULATOR" in os.environ
 
 
@@ -67,13 +68,13 @@ def _streams() -> list[Step]:
 
 
 def _jax() -> list[Step]:
-    chosen = "tests/test_jax.py", "-m", "gpu"
+    chosen = "tests/interop/test_jax.py", "-m", "gpu"
     return [_pytest("cuvision.jax on XLA's GPU runtime", _WHOLE_PART, *chosen, needs="jax")]
 
 
 def _tests() -> list[Step]:
     elsewhere = [
-        f"--ignore={path}" for path in (*_STREAM_TESTS, *_TORCH_TESTS, "tests/test_jax.py")
+        f"--ignore={path}" for path in (*_STREAM_TESTS, *_TORCH_TESTS, "tests/interop/test_jax.py")
     ]
     chosen = "-m", "gpu and not slow and not emulator", *elsewhere
     return [_pytest("The GPU tests", _WHOLE_PART, f"-n{_WORKERS}", "--dist=worksteal", *chosen)]

@@ -17,7 +17,7 @@ from benchmarks import scenes
 from benchmarks.timing import race
 
 _ROUNDS = 3
-_MOST_FOR_TORCH = 30_000  # boxes; its time is quadratic
+_MAX_FOR_TORCH = 30_000  # boxes; its time is quadratic
 
 
 def main() -> None:
@@ -44,7 +44,7 @@ def _boxes(axes: Axes) -> None:
     for count in counts:
         boxes, scores = scenes.scattered_boxes(count), scenes.varied_scores(count)[:8]
         ours.append(_milliseconds([partial(cuvision.nms, boxes, each, 0.5) for each in scores]))
-        if count <= _MOST_FOR_TORCH:
+        if count <= _MAX_FOR_TORCH:
             tensors = [map(torch.from_numpy, (boxes, each)) for each in scores]
             theirs.append(_milliseconds([partial(torchvision.ops.nms, *x, 0.5) for x in tensors]))
     axes.loglog(counts, ours, "o-", label="cuvision")

@@ -73,6 +73,8 @@ def _other_forms() -> Iterator[Call]:
         "letterbox into `out`",
         call(cuvision.warp, frame, letterbox, 640, **options, out=planes),
     )
+    frames = [put(720 + 8 * n, 1280, 3, dtype="u1") for n in range(8)]
+    yield Call("letterbox", "a list of eight", call(cuvision.letterbox, frames, 640, scale=1 / 255))
     rows = put(1, 84, 8400, dtype="f2").transpose(0, 2, 1)
     options_of_yolo = {"score_threshold": 0.25, "multi_label": False, "fmt": "cxcywh"}
     yield Call(

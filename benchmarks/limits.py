@@ -18,7 +18,7 @@ import numpy as np
 import cuvision
 from benchmarks import scenes
 from benchmarks.timing import format_seconds, print_header, print_row, race, wall_time
-from cuvision._cpu.threads import share
+from cuvision._cpu.threads import run_tasks
 
 _MB = 1e6
 
@@ -45,6 +45,7 @@ _FIRST_CALLS = {
     "grid_sample, planes": _SAMPLED,
     "grid_sample_backward": f"scenes.noise(1, 3, 300, 300), {_SAMPLED}",
     "warp": "scenes.frames(99, 99, 3), [[1, 0, 0], [0, 1, 0]], 64, layout='NHWC'",
+    "letterbox": "scenes.frames(99, 99, 3), 64",
     "ms_deform_attn": _ATTENDED,
     "ms_deform_attn_backward": f"scenes.noise(1, 9, 256), {_ATTENDED}",
     "deform_conv2d": _DEFORMED,
@@ -107,7 +108,7 @@ def _hand_over() -> None:
             _spin(steps)
 
     def median_time(threads: int, pause: int) -> float:
-        call, times = functools.partial(share, work, [100_000] * threads, threads), []
+        call, times = functools.partial(run_tasks, work, [100_000] * threads, threads), []
         for _ in range(2000):
             _spin(pause)
             times.append(wall_time(call))
@@ -192,6 +193,9 @@ def _memory() -> None:
         "a uint8 4K frame": functools.partial(
             cuvision.warp, scenes.frames(2160, 3840, 3), np.eye(3), (2160, 3840), layout="NHWC"
         ),
+        "12 MP, by Lanczos to 4×3": functools.partial(
+            cuvision.resize, scenes.frames(3000, 4000, 3), (3, 4), mode="lanczos", layout="NHWC"
+        ),
         "an encoder's 22,223 queries": functools.partial(
             cuvision.ms_deform_attn_backward,
             scenes.noise(1, 22_223, 256),
@@ -217,7 +221,7 @@ def _memory() -> None:
             array.nbytes for array in arrays if array is not None
         )
         tracemalloc.stop()
-        limit = sum(array.nbytes for array in call.args[:2]) + 64 * _MB
+        limit = sum(getattr(array, "nbytes", 0) for array in call.args[:2]) + 64 * _MB
         if "conv2d" in call.func.__name__:  # every input counts, and there is a column buffer
             limit = sum(array.nbytes for array in call.args) + 128 * _MB
         label = f"Memory beyond the result, `{call.func.__name__}` on {label}"

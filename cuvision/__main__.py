@@ -14,8 +14,8 @@ from cuvision._diagnostics.warmup import Step, warm_up
 _LAYOUTS = ("NCHW", "NHWC")
 
 
-class _Failure(Exception):
-    """Why a command cannot run here."""
+class _CommandError(Exception):
+    """A command cannot run here. The message says why."""
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -29,7 +29,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.error(f"no op is named {unknown[0]!r}; choose from {', '.join(known)}")
     try:
         return _check(options) if options.command == "check" else _warm_up(options)
-    except _Failure as failure:
+    except _CommandError as failure:
         print(f"{options.command}: {failure}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
@@ -56,7 +56,7 @@ def _parser() -> argparse.ArgumentParser:
         )
     checking.add_argument("--dtype", choices=TOLERANCES, default="float32")
     checking.add_argument("--layout", choices=_LAYOUTS, default="NCHW")
-    dtypes = (*TOLERANCES, "float64", "uint8")
+    dtypes = (*TOLERANCES, "float64", "uint8", "uint16")
     warming.add_argument("--dtype", nargs="+", choices=dtypes, default=["float32"])
     warming.add_argument("--layout", nargs="+", choices=_LAYOUTS, default=["NCHW"])
     return parser
@@ -77,7 +77,9 @@ def _warm_up(options: argparse.Namespace) -> int:
     for backend in backends:
         if report.cache[backend] is None:
             variable = "CUVISION_CACHE_DIR" if backend == "cpu" else "CUPY_CACHE_DIR"
-            raise _Failure(f"the {backend}'s kernels cannot be kept; set {variable} to a folder")
+            raise _CommandError(
+                f"the {backend}'s kernels cannot be kept; set {variable} to a folder"
+            )
     steps = [
         Step(f"{name}, {dtype} {layout}, {backend}", backend, calls)
         for dtype in map(_dtype, options.dtype)
@@ -86,13 +88,15 @@ def _warm_up(options: argparse.Namespace) -> int:
         for backend in backends
     ]
     if not steps:
-        raise _Failure("none of those ops takes uint8")
+        raise _CommandError("none of those ops takes integers")
     warm_up(steps)
     if "cpu" in backends:
-        from cuvision._cpu.cache import unsaved  # which loads numba
+        from cuvision._cpu.cache import unsaved  # imported late, because it loads numba
 
         if unsaved:
-            raise _Failure(f"{len(unsaved)} kernels could not be written to {report.cache['cpu']}")
+            raise _CommandError(
+                f"{len(unsaved)} kernels could not be written to {report.cache['cpu']}"
+            )
     for backend in backends:
         print(f"The {backend}'s kernels are in {report.cache[backend]}")
     return 0
@@ -101,7 +105,7 @@ def _warm_up(options: argparse.Namespace) -> int:
 def _require(report: Info, backends: Sequence[str]) -> Sequence[str]:
     for backend in backends:
         if backend in report.missing:
-            raise _Failure(f"the {backend} backend is missing: {report.missing[backend]}")
+            raise _CommandError(f"the {backend} backend is missing: {report.missing[backend]}")
     return backends
 
 
@@ -109,7 +113,7 @@ def _dtype(name: str) -> DType:
     try:
         return check_result_dtype("--dtype", "it", name)
     except ImportError as error:
-        raise _Failure(str(error)) from error
+        raise _CommandError(str(error)) from error
 
 
 def _chosen(ops: Sequence[str], dtype: DType, layout: str) -> dict[str, list[Sample]]:

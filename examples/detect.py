@@ -43,16 +43,9 @@ def preprocess(photo: Any, side: int) -> Any:
     shorter, longer = sorted(photo.shape[:2])
     zoom = min(side / shorter, side * LONG_SIDE / SHORT_SIDE / longer)
     size = [max(round(length * zoom), 1) for length in photo.shape[:2]]
-    images, side_of_box = photo[None], min(int(1 / zoom), shorter) or 1
-    if side_of_box > 1:  # bilinear samples alone would alias
-        images = images.astype(np.float32)
-        images = cuvision.nn.avg_pool2d(images, side_of_box, ceil_mode=True, layout="NHWC")
-    y, x = np.divide(size, photo.shape[:2]) * side_of_box
-    matrix = [[x, 0, (x - 1) / 2], [0, y, (y - 1) / 2]]
-    return cuvision.warp(
-        images, matrix, size, padding_mode="border", scale=1 / 255 / SPREAD,
-        offset=-MEAN / SPREAD, layout="NHWC", dtype=np.float32,
-    )  # fmt: skip
+    return cuvision.resize(
+        photo[None], size, scale=1 / 255 / SPREAD, offset=-MEAN / SPREAD, layout="NHWC"
+    )
 
 
 def detect(model: Detr, photo: Any, side: int, threshold: float) -> cuvision.Detections:

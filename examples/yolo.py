@@ -22,20 +22,16 @@ COINS_WIDTH = 384  # of the photograph in which `match_discs` knows the coins' s
 COLOURS = ("#ffd21f", "#35d0ff", "#ff6b6b", "#7dff8a", "#e39bff")
 
 
-def preprocess(frames: Any, side: int) -> Any:
-    """uint8 [B, H, W, 3] frames as a network's letterboxed [B, 3, side, side] input.
+def preprocess(frames: Any, side: int) -> cuvision.Letterboxed:
+    """uint8 [H, W, 3] frames of any sizes as a network's [B, 3, side, side] input.
 
-    For OpenCV's BGR, pass ``frames[..., ::-1]``: it is read in place.
+    For OpenCV's BGR, pass ``frame[..., ::-1]``: it is read in place.
     """
-    matrix = cuvision.letterbox_matrix(frames.shape[1:3], side)
-    return cuvision.warp(
-        frames, matrix, side, fill=114, scale=1 / 255,
-        layout="NHWC", out_layout="NCHW", dtype=np.float16,
-    )  # fmt: skip
+    return cuvision.letterbox(frames, side, scale=1 / 255, dtype=np.float16)
 
 
-def detect(head: Any, size: tuple[int, int], side: int, **settings: Any) -> cuvision.Detections:
-    """The detections of a batch of images of one size, with xyxy boxes in those images' pixels.
+def detect(head: Any, batch: cuvision.Letterboxed, **settings: Any) -> cuvision.Detections:
+    """The detections of one frame, with xyxy boxes in its pixels.
 
     On a GPU nothing here waits for the device.
     """
@@ -44,8 +40,8 @@ def detect(head: Any, size: tuple[int, int], side: int, **settings: Any) -> cuvi
         rows[..., :4], rows[..., 4:], multi_label=False, fmt="cxcywh", **settings
     )
     boxes = cuvision.box_convert(found.boxes.astype(np.float32), "cxcywh", "xyxy")
-    boxes = cuvision.transform_boxes(boxes, cuvision.letterbox_matrix(size, side), inverse=True)
-    return dataclasses.replace(found, boxes=cuvision.clip_boxes_to_image(boxes, size))
+    boxes = cuvision.transform_boxes(boxes, batch.matrices, inverse=True)
+    return dataclasses.replace(found, boxes=cuvision.clip_boxes_to_image(boxes, batch.sizes[0]))
 
 
 def stand_in_network(batch: Any) -> np.ndarray:
@@ -93,24 +89,24 @@ def main() -> None:
         parser.error("--head and --image go together")
     xp, backend = choose_backend()
     print(f"Backend: {backend}")
+    image = Image.open(options.image) if options.image else Image.fromarray(data.coins())
+    picture = image.convert("RGB")
+    batch = preprocess([xp.asarray(np.asarray(picture))], options.side)
     if options.head:
-        image, head, names = Image.open(options.image), np.load(options.head), options.names
+        head, names = np.load(options.head), options.names
         if head.ndim != 3 or len(head) != 1 or head.shape[1] < 5:
             parser.error(f"--head must be [1, 4 + C, N], got {head.shape}")
     else:
-        image, names = Image.fromarray(data.coins()).convert("RGB"), ["small", "large"]
-        head = stand_in_network(preprocess(xp.asarray(np.asarray(image)[None]), options.side))
+        head, names = stand_in_network(batch.images), ["small", "large"]
 
     (found,) = detect(
         xp.asarray(head),
-        (image.height, image.width),
-        options.side,
+        batch,
         iou_threshold=options.iou,
         score_threshold=options.threshold,
         class_agnostic=not options.head,  # a coin is small or large, never both
     ).unpad()
     print(f"Found {len(found.boxes)} objects in a head of shape {head.shape}")
-    picture = image.convert("RGB")
     draw(picture, found, names)
     options.output.parent.mkdir(parents=True, exist_ok=True)
     picture.save(options.output)

@@ -14,10 +14,13 @@ os.environ.setdefault("NUMBA_OPT", "1")
 os.environ.setdefault("JAX_DEFAULT_DEVICE", "cpu")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-pytest.register_assert_rewrite("tests.support")
+pytest.register_assert_rewrite("tests.support", "tests.ops")
 
 from tests.emulator import control  # noqa: E402
-from tests.support import Backend, skip_unless_ci  # noqa: E402
+from tests.support import cache  # noqa: E402
+from tests.support.helpers import Backend, skip_unless_ci  # noqa: E402
+
+os.environ.setdefault("CUVISION_CACHE_DIR", str(cache.FOLDER / "cpu"))
 
 hypothesis.settings.register_profile(
     "seeded",

@@ -1,1 +1,1 @@
-"""What the ops and both backends share. Nothing here imports numba or CuPy until it must."""
+"""Code shared by the ops and both backends. numba and CuPy are imported only when needed."""

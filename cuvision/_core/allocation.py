@@ -11,7 +11,7 @@ _WORTH_ALIGNING = 32 * 1024  # bytes; below this, finding the address costs more
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: DType) -> Array:
-    """An array that starts on a cache line, so no vector straddles two, if it is large."""
+    """`np.empty`, but a large array starts on a cache line, so that no vector straddles two."""
     size = math.prod(shape) * dtype.itemsize
     if size < _WORTH_ALIGNING:
         return np.empty(shape, dtype)

@@ -1,10 +1,58 @@
 """What the backward functions share."""
 
+import functools
 import itertools
+from collections.abc import Callable
 from typing import Any
 
+from cuvision._core.arrays import take_arrays
 from cuvision._core.devices import converted, new_result
-from cuvision._core.dtypes import Array, DType, compute_dtype, is_float
+from cuvision._core.dispatch.entries import ENTRIES, Entry, Function
+from cuvision._core.dispatch.operation import operation
+from cuvision._core.dispatch.specs import ArraySpec
+from cuvision._core.dtypes import Array, DType, compute_dtype_for, is_float
+
+
+def backward_of(op: Callable[..., Any], record: Any = None) -> Callable[[Function], Function]:
+    """Like `operation`, for a backward: it takes `grad_output` and then the arrays of `op`.
+
+    The backward returns the gradient of the op's one differentiable argument, or a `record` of
+    several gradients.
+    """
+    forward = ENTRIES[op.__name__]
+
+    def decorate(function: Function) -> Function:
+        arrays = [name for name in forward.arrays if name != "out"]
+        public = operation("grad_output", *arrays, values=forward.values)(function)
+        entry = forward.backward = ENTRIES[function.__name__]
+        entry.forward, entry.array_lists = forward, forward.array_lists
+        entry.shape_function = functools.partial(_describe_gradients, forward, record)
+        return public
+
+    return decorate
+
+
+def _describe_gradients(
+    forward: Entry, record: Any, op: str, /, grad_output: Any, **arguments: Any
+) -> tuple[Any]:
+    """The shape function of every backward: each gradient has the shape of its argument."""
+    names, data = forward.differentiable, forward.arrays[0]
+    shared = {name: value for name, value in arguments.items() if name in forward.parameters}
+    result = forward.check(op, forward.bind(**shared))[0]
+    result = result[0] if isinstance(result, tuple) else result  # indices get no gradient
+    check_grad_output(op, take_arrays(op, grad_output=grad_output)[0], result.shape, result.dtype)
+
+    def describe(name: str, value: Any) -> ArraySpec:
+        (array,) = take_arrays(op, **{name: value})
+        return ArraySpec(array.shape, gradient_dtype(array.dtype, compute_dtype_for(result.dtype)))
+
+    if data in forward.array_lists:
+        return ([describe(data, array) for array in arguments[data]],)
+    if record is None:
+        return (describe(data, arguments[data]),)
+    wanted = zip(names, check_wrt(op, arguments["wrt"], names), strict=True)
+    inputs = [(name, arguments[name] if is_wanted else None) for name, is_wanted in wanted]
+    return (record(*[value if value is None else describe(name, value) for name, value in inputs]),)
 
 
 def check_wrt(op: str, wrt: Any, names: tuple[str, ...]) -> list[bool]:
@@ -21,27 +69,30 @@ def check_wrt(op: str, wrt: Any, names: tuple[str, ...]) -> list[bool]:
 
 
 def new_gradients(
-    op: str, wrt: Any, names: tuple[str, ...], arrays: dict[str, Array], real: DType
+    op: str, wrt: Any, names: tuple[str, ...], arrays: dict[str, Array], compute_dtype: DType
 ) -> dict[str, Array]:
-    """Room for the gradient of each of `names` that is in both `wrt` and `arrays`."""
+    """Allocate the gradient of each of `names` that is in both `wrt` and `arrays`."""
     wanted = itertools.compress(names, check_wrt(op, wrt, names))
     chosen = {name: arrays[name] for name in wanted if name in arrays}
     return {
-        name: new_result(arrays["input"], array.shape, gradient_dtype(array.dtype, real))
+        name: new_result(arrays["input"], array.shape, gradient_dtype(array.dtype, compute_dtype))
         for name, array in chosen.items()
     }
 
 
 def check_grad_output(op: str, grads: Array, shape: tuple[int, ...], data: DType) -> Array:
-    """`grads` in the data's dtype or in its compute type: neither is rounded to the other."""
+    """Check the shape of `grads`. Cast it to the compute type unless its dtype is `data`.
+
+    If `data` is an integer type, `grads` is always cast.
+    """
     if grads.shape != shape:
         raise ValueError(
             f"{op}: grad_output must have the shape of the forward's result, {shape}, "
             f"got {grads.shape}"
         )
     is_readable = grads.dtype == data and is_float(data)
-    return grads if is_readable else converted(grads, compute_dtype(data))
+    return grads if is_readable else converted(grads, compute_dtype_for(data))
 
 
-def gradient_dtype(argument: DType, real: DType) -> DType:
-    return argument if is_float(argument) else real
+def gradient_dtype(argument: DType, compute_dtype: DType) -> DType:
+    return argument if is_float(argument) else compute_dtype

@@ -1,4 +1,4 @@
-"""Checks of scalar arguments. Each returns its value in the one form that backends take."""
+"""Checks of scalar arguments. Each returns its value normalised for the backends."""
 
 import math
 import operator
@@ -67,26 +67,26 @@ def check_fraction(op: str, name: str, value: Any) -> float:
 
 
 def check_eps(op: str, value: Any) -> float:
-    """Finite in float32 too."""
+    """A number that is at least 0, and finite even in float32."""
     number = check_number(op, "eps", value)
     if not 0 <= number < 1e38:
         raise ValueError(f"{op}: eps must be finite and at least 0, got {number}")
     return number
 
 
-def check_threshold(op: str, name: str, value: Any, real: DType) -> float:
-    """A number other than NaN, rounded to `real`."""
+def check_threshold(op: str, name: str, value: Any, compute_dtype: DType) -> float:
+    """A number other than NaN, rounded to `compute_dtype`."""
     number = check_number(op, name, value)
     if math.isnan(number):
         raise ValueError(f"{op}: {name} must be a number, got nan")
-    return rounded(number, real)
+    return rounded(number, compute_dtype)
 
 
-def rounded(number: float, real: DType) -> float:
+def rounded(number: float, compute_dtype: DType) -> float:
     if abs(number) < 1e38:
-        return float(real.type(number))
+        return float(compute_dtype.type(number))
     with np.errstate(over="ignore"):
-        return float(real.type(number))
+        return float(compute_dtype.type(number))
 
 
 def is_sequence(value: Any) -> bool:

@@ -1,17 +1,18 @@
-"""The result of multi-class NMS."""
+"""The results of multi-class NMS and of `letterbox`. Users' pickles store this module's name."""
 
 import contextlib
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import ClassVar, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
-from cuvision._core.dtypes import Array
-from cuvision._core.frameworks import untraced
-from cuvision._core.interchange import view_array
+from cuvision._core.interop.export import untraced
+from cuvision._core.interop.view import view_array
+from cuvision.typing import Array
 
-# Those of `Detections`, as a backend fills them.
-Fields: TypeAlias = tuple[Array, Array, Array, Array, Array]
+# The fields of `Detections`, as a backend fills them.
+DetectionArrays: TypeAlias = tuple[Array, Array, Array, Array, Array]
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +28,7 @@ class Detections:
     labels : [B, D] int64 array
         The classes. Padded with -1.
     indices : [B, D] int64 array
-        Where each box is among the image's N, to fetch its mask or keypoints. Padded with -1.
+        Each box's index among the N input boxes, to fetch its mask or keypoints. Padded with -1.
     counts : [B] int64 array
         How many entries of each image are not padding.
 
@@ -50,7 +51,7 @@ class Detections:
 
     @untraced
     def unpad(self) -> list["Detections"]:
-        """A record for each image, of views with no batch axis and no padding.
+        """Split into one record per image. Its fields are views with no batch axis or padding.
 
         On a GPU this syncs with the host once, to read `counts`.
         """
@@ -70,6 +71,29 @@ class Detections:
         return records
 
 
-def field_shapes(batch: int, limit: int, width: int) -> list[tuple[int, ...]]:
-    """Those of the fields of `Detections`, in order."""
-    return [(batch, limit, width), (batch, limit), (batch, limit), (batch, limit), (batch,)]
+@dataclass(frozen=True, eq=False)
+class Letterboxed:
+    """A network's input, and what it takes to map the network's results back to the frames.
+
+    Attributes
+    ----------
+    images : [B, C, height, width] array
+        Or [B, height, width, C], if `out_layout` is channels last.
+    matrices : [B, 2, 3] float64 NumPy array
+        The map from each frame to its image, in the form that `warp` and `transform_boxes` take.
+    sizes : [B, 2] int64 NumPy array
+        Each frame's height and width.
+
+    Examples
+    --------
+    >>> import numpy as np, cuvision
+    >>> batch = cuvision.letterbox(np.zeros((720, 1280, 3), np.uint8), 640)
+    >>> batch.images.shape, batch.sizes.tolist(), batch.matrices.tolist()
+    ((1, 3, 640, 640), [[720, 1280]], [[[0.5, 0.0, -0.25], [0.0, 0.5, 139.75]]])
+    """
+
+    images: Array
+    matrices: NDArray[np.float64]
+    sizes: NDArray[np.int64]
+
+    trailing_host_fields: ClassVar[int] = 2  # the last two fields are always NumPy arrays

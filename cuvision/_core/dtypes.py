@@ -14,9 +14,19 @@ FLOAT16 = np.dtype(np.float16)
 FLOAT32 = np.dtype(np.float32)
 FLOAT64 = np.dtype(np.float64)
 UINT8 = np.dtype(np.uint8)
+UINT16 = np.dtype(np.uint16)
 INT32 = np.dtype(np.int32)
 UINT32 = np.dtype(np.uint32)
 INDEX = np.dtype(np.int64)
+PIXEL_INTEGERS = UINT8, UINT16  # the integers that sampling kernels read and write
+
+# The codes by which a kernel is told an array's dtype at run time.
+STORAGE_NAMES = "float16", "bfloat16", "float32", "float64", "uint8", "uint16"
+AS_FLOAT16, AS_BFLOAT16, AS_FLOAT32, AS_FLOAT64, AS_UINT8, AS_UINT16 = range(len(STORAGE_NAMES))
+
+
+def storage_of(array: Array) -> int:
+    return STORAGE_NAMES.index(array.dtype.type.__name__)
 
 
 def bfloat16(op: str) -> DType:
@@ -30,7 +40,7 @@ def bfloat16(op: str) -> DType:
 
 
 def dtype_name(dtype: Any) -> str:
-    """The name of any framework's dtype: the others print as "torch.float16" or carry a name."""
+    """The name of any framework's dtype. A torch dtype has no name, but prints as "torch.int8"."""
     name = getattr(dtype, "__name__", None) or getattr(dtype, "name", None) or dtype
     return str(name).removeprefix("torch.")
 
@@ -49,13 +59,13 @@ def is_float(dtype: DType) -> bool:
     return dtype.char in "fde" or is_bfloat16(dtype)
 
 
-def compute_dtype(data: DType) -> DType:
+def compute_dtype_for(data: DType) -> DType:
     """The type of coordinates, weights and sums, for data of the given type."""
     return FLOAT64 if data.char in "dg" else FLOAT32
 
 
 def exact_float_dtype(data: DType) -> DType:
-    """A float type that kernels read, and that holds `data`: integers of up to 53 bits exactly."""
+    """A float type that kernels read and that holds `data` exactly, for integers up to 53 bits."""
     if is_float(data):
         return data
     return FLOAT32 if data.itemsize <= 2 else FLOAT64

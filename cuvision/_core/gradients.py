@@ -1,8 +1,8 @@
-"""The records that the backward functions return. Users' pickles name this module."""
+"""The records that the backward functions return. Users' pickles store this module's name."""
 
 from dataclasses import dataclass
 
-from cuvision._core.dtypes import Array
+from cuvision.typing import Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +58,7 @@ class Conv2dGradients:
     Attributes
     ----------
     input, weight, bias : array or None
-        Each with the shape and dtype of the argument of that name, or None if that was.
+        Each with the shape and dtype of the argument of that name, or None if that is None.
 
     Examples
     --------
@@ -81,7 +81,7 @@ class DeformConv2dGradients:
     Attributes
     ----------
     input, offset, weight, bias, mask : array or None
-        Each with the shape and dtype of the argument of that name, or None if that was.
+        Each with the shape and dtype of the argument of that name, or None if that is None.
 
     Examples
     --------
@@ -106,7 +106,7 @@ class BatchNormGradients:
     Attributes
     ----------
     input, weight, bias : array or None
-        Each with the shape and dtype of the argument of that name, or None if that was.
+        Each with the shape and dtype of the argument of that name, or None if that is None.
 
     Examples
     --------

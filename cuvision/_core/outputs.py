@@ -9,22 +9,23 @@ import numpy as np
 
 from cuvision._core.allocation import address_of
 from cuvision._core.arrays import place_of
+from cuvision._core.dispatch.placeholders import Placeholder
+from cuvision._core.dispatch.strides import Axes, byte_range
 from cuvision._core.dtypes import Array, DType
-from cuvision._core.frameworks import is_immutable
 from cuvision._core.images import check_result_dtype
-from cuvision._core.interchange import view_array
-from cuvision._core.placeholders import Placeholder
-from cuvision._core.strides import Axes, byte_range
+from cuvision._core.interop.export import is_immutable
+from cuvision._core.interop.view import view_array
 
-_MOST_WORK = 100_000  # steps in NumPy's search for a shared element, which may be exponential
+# The limit on NumPy's search for a shared element, which can take exponential time.
+_MAX_OVERLAP_WORK = 100_000
 
 
 def take_output(
     op: str, out: Any, shape: tuple[int, ...], dtype: DType | None, **inputs: Array
 ) -> Array:
-    """A view of `out`, if a result of this shape and type can be written to it.
+    """Return a view of `out`. Raise unless a result of this shape and type can be written to it.
 
-    With no `dtype`, it may have any that a `dtype` argument could name.
+    If `dtype` is None, `out` may have any type that an op's `dtype` argument accepts.
     """
     view = view_in_place(op, "out", out)
     if view.shape != shape:
@@ -38,26 +39,26 @@ def take_output(
 
 
 def view_in_place(op: str, name: str, value: Any) -> Array:
-    """Never a copy, as `take_arrays` may give."""
+    """A view of `value`. Unlike `take_arrays`, this never copies."""
     return value if type(value) is Placeholder else view_array(op, name, value)
 
 
-def write_error(given: Any, is_writable: bool) -> str | None:
-    """Why kernels cannot write to an array, whose export `is_writable` or not."""
-    if hasattr(given, "is_neg") and given.is_neg():  # which is viewed through a copy
+def write_error(value: Any, is_writable: bool) -> str | None:
+    """Why kernels cannot write to `value`, or None. `is_writable` is what its export says."""
+    if hasattr(value, "is_neg") and value.is_neg():  # `view_array` has to copy such a tensor
         return "must not be a lazily negated view; pass a fresh tensor"
-    if is_immutable(given) or not is_writable:
-        return f"must be writable, got a read-only {type(given).__name__}"
+    if is_immutable(value) or not is_writable:
+        return f"must be writable, got a read-only {type(value).__name__}"
     return None
 
 
-def check_writable(op: str, name: str, given: Any, view: Array, inputs: dict[str, Array]) -> None:
-    """That kernels can write to `given` through its `view`, and leave `inputs` as they are."""
+def check_writable(op: str, name: str, value: Any, view: Array, inputs: dict[str, Array]) -> None:
+    """Raise unless kernels can write to `value` through its `view` without changing `inputs`."""
     is_planned = type(view) is Placeholder
     if is_planned:
         error = view.buffer.write_error
     else:
-        error = write_error(given, type(view) is not np.ndarray or view.flags.writeable)
+        error = write_error(value, type(view) is not np.ndarray or view.flags.writeable)
     if error:
         raise ValueError(f"{op}: {name} {error}")
     for other, array in inputs.items():
@@ -81,15 +82,15 @@ def check_writable(op: str, name: str, given: Any, view: Array, inputs: dict[str
         if not is_planned:
             if _may_overlap(view, array):
                 raise ValueError(message)
-        elif array.size:  # each call has its own addresses
+        elif array.size:  # addresses differ between calls, so the plan checks them each time
             check = functools.partial(
-                _check_apart, _Footprint.of(view), _Footprint.of(array), message
+                _check_disjoint, _Footprint.of(view), _Footprint.of(array), message
             )
             view.plan.on_addresses(check, view, array)
 
 
 class _Footprint(NamedTuple):
-    """The bytes that a GPU array takes, from its address."""
+    """A GPU array's layout, and the [start, stop) bytes that it spans from its address."""
 
     start: int
     stop: int
@@ -114,15 +115,15 @@ class _Footprint(NamedTuple):
         return np.asarray(SimpleNamespace(__array_interface__=interface))
 
 
-def _check_apart(
+def _check_disjoint(
     first: _Footprint, second: _Footprint, message: str, first_address: int, second_address: int
 ) -> None:
-    ranges_meet = (
+    ranges_overlap = (
         first.start - second.stop < second_address - first_address < first.stop - second.start
     )
-    if ranges_meet and _may_overlap(first.at(first_address), second.at(second_address)):
+    if ranges_overlap and _may_overlap(first.at(first_address), second.at(second_address)):
         raise ValueError(message)
 
 
 def _may_overlap(first: Array, second: Array) -> bool:
-    return bool(np.may_share_memory(first, second, max_work=_MOST_WORK))  # type: ignore[arg-type]
+    return bool(np.may_share_memory(first, second, max_work=_MAX_OVERLAP_WORK))  # type: ignore[arg-type]

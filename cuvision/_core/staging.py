@@ -1,36 +1,39 @@
-"""Dense, channels-last copies of [N, C, H, W] views, where they are not so already."""
+"""Staging: dense or channels-last copies of [N, C, H, W] views, made only where needed."""
 
 import contextlib
 from collections.abc import Iterator
 
 from cuvision._core.devices import backend_for, new_array
 from cuvision._core.dtypes import Array, DType
-from cuvision._core.images import as_planes
+from cuvision._core.images import as_nchw
 
 
 def copy_images(source: Array, target: Array, bias: Array | None = None) -> None:
-    """Between any strides and float types, or in place. `bias` is dense, in the compute type."""
-    backend_for(source, "copy_images")(source, target, bias)
+    """``target = source + bias``, for any strides and float types. The two may be one array.
+
+    `bias` is dense, and in the compute type.
+    """
+    backend_for(source, "copy_images").copy_images(source, target, bias)
 
 
-def pixels_of(images: Array) -> Array:
+def as_nhwc(images: Array) -> Array:
     """The [N, H, W, C] view."""
     return images.transpose(0, 2, 3, 1)
 
 
 def clear(images: Array) -> None:
-    """CuPy would go through channels-last memory a plane at a time."""
-    (images if images.flags.c_contiguous else pixels_of(images)).fill(0)
+    """Zero images in memory order: CuPy would fill channels-last memory plane by plane."""
+    (images if images.flags.c_contiguous else as_nhwc(images)).fill(0)
 
 
-def new_channels_last(beside: Array, shape: tuple[int, ...], dtype: DType) -> Array:
-    """An [N, C, H, W] view of fresh memory."""
+def new_channels_last(like: Array, shape: tuple[int, ...], dtype: DType) -> Array:
+    """An [N, C, H, W] view of new channels-last memory."""
     count, channels, height, width = shape
-    return as_planes(new_array(beside, (count, height, width, channels), dtype), True)
+    return as_nchw(new_array(like, (count, height, width, channels), dtype), True)
 
 
 def is_channels_last(images: Array, dtype: DType) -> bool:
-    return bool(images.dtype == dtype and pixels_of(images).flags.c_contiguous)
+    return bool(images.dtype == dtype and as_nhwc(images).flags.c_contiguous)
 
 
 def channels_last(images: Array, dtype: DType) -> Array:
@@ -50,9 +53,9 @@ def dense(images: Array, dtype: DType) -> Array:
 
 
 @contextlib.contextmanager
-def filling(out: Array, dtype: DType, bias: Array | None = None) -> Iterator[Array]:
-    """Channels-last room for `out`'s values, which reach it, with the bias, as the block ends."""
-    room = out if is_channels_last(out, dtype) else new_channels_last(out, out.shape, dtype)
-    yield room
-    if room is not out or bias is not None:
-        copy_images(room, out, bias)
+def staged_output(out: Array, dtype: DType, bias: Array | None = None) -> Iterator[Array]:
+    """Yield a channels-last buffer for `out`. On exit it is copied to `out`, with `bias` added."""
+    buffer = out if is_channels_last(out, dtype) else new_channels_last(out, out.shape, dtype)
+    yield buffer
+    if buffer is not out or bias is not None:
+        copy_images(buffer, out, bias)

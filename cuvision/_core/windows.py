@@ -1,21 +1,22 @@
-"""The sliding window of a convolution or a pooling. Its twin is in ``raw_kernels/windows.cuh``."""
+"""The sliding window of a convolution or a pooling. Its twin is in ``windows.cuh``."""
 
 from typing import Any, NamedTuple, TypeAlias
 
-from cuvision._core.blocks import Block
 from cuvision._core.checks import check_integer
+from cuvision._core.image_blocks import Block
 
 Pair: TypeAlias = tuple[int, int]
 Padding: TypeAlias = tuple[int, int, int, int]  # top, left, bottom, right
 
-# Of a padded axis, a window and a stride, so that the sum of any two fits 32 bits.
+# The limit on a padded axis, a window and a stride, so that the sum of any two fits 32 bits.
 LENGTH_LIMIT = 2**30
 
 
 class Window(NamedTuple):
     """Tap k of the result's row r reads row ``r * row_stride - top + k * row_dilation``.
 
-    How many rows and columns there are is up to the result. `top` and `left` may be negative.
+    `rows` and `columns` count taps: a window does not hold the result's size. The paddings `top`
+    and `left` may be negative.
     """
 
     rows: int
@@ -39,37 +40,40 @@ class Window(NamedTuple):
     def spans(self) -> Pair:
         return span_of(self.rows, self.row_dilation), span_of(self.columns, self.column_dilation)
 
-    def between(self, read: Block, written: Block) -> "Window":
-        """For a block of the input and one of the result, as if those were the whole of each."""
+    def relative_to(self, read: Block, written: Block) -> "Window":
+        """This window, in coordinates local to a block of the input and a block of the result."""
         return Window(
             *self[:6],
             self.top + read.rows.start - written.rows.start * self.row_stride,
             self.left + read.columns.start - written.columns.start * self.column_stride,
         )
 
-    def read_by(self, written: Block, input_size: tuple[int, ...]) -> Block:
+    def input_block(self, written: Block, input_size: tuple[int, ...]) -> Block:
         """The block of the input that a block of the result reads. It is never empty."""
         axes = zip(written[2:], self.strides, self[6:], self.spans, input_size, strict=True)
         cuts = [
-            _cut(own.start * stride - before, (own.stop - 1) * stride - before + span, length)
-            for own, stride, before, span, length in axes
+            _clamp(part.start * stride - before, (part.stop - 1) * stride - before + span, length)
+            for part, stride, before, span, length in axes
         ]
         return Block(*written[:2], *cuts)
 
-    def reading(self, read: Block, result_size: tuple[int, ...]) -> Block:
+    def output_block(self, read: Block, result_size: tuple[int, ...]) -> Block:
         """The block of the result that reads a block of the input. It is never empty."""
         axes = zip(read[2:], self.strides, self[6:], self.spans, result_size, strict=True)
         cuts = [
-            _cut((own.start + before - span) // stride + 1, -(-(own.stop + before) // stride), size)
-            for own, stride, before, span, size in axes
+            _clamp(
+                (part.start + before - span) // stride + 1, -(-(part.stop + before) // stride), size
+            )
+            for part, stride, before, span, size in axes
         ]
         return Block(*read[:2], *cuts)
 
 
-POINT = Window(1, 1, 1, 1, 1, 1, 0, 0)
+POINTWISE = Window(1, 1, 1, 1, 1, 1, 0, 0)
 
 
-def _cut(start: int, stop: int, length: int) -> slice:
+def _clamp(start: int, stop: int, length: int) -> slice:
+    """``slice(start, stop)``, clamped to an axis of `length` and to at least one element."""
     start = min(max(start, 0), length - 1)
     return slice(start, min(max(stop, start + 1), length))
 
@@ -79,7 +83,7 @@ def span_of(taps: int, dilation: int) -> int:
 
 
 def check_pair(op: str, name: str, value: Any, lowest: int = 1) -> Pair:
-    """For rows and columns, from a pair or from one integer, which may be in a sequence."""
+    """A (rows, columns) pair, from two integers or from one, which may be in a sequence."""
     values = integers_in(op, name, value, lowest)
     if len(values) not in (1, 2):
         raise ValueError(f"{op}: {name} must be an integer or (rows, columns), got {value!r}")
@@ -92,7 +96,7 @@ def integers_in(op: str, name: str, value: Any, lowest: int) -> list[int]:
     return [check_integer(op, name, entry, lowest, LENGTH_LIMIT - 1) for entry in values]
 
 
-def slide(
+def make_window(
     op: str,
     input_size: tuple[int, ...],
     taps: Pair,
@@ -101,7 +105,7 @@ def slide(
     dilation: Pair,
     rounds_up: bool = False,
 ) -> tuple[Window, Pair]:
-    """The window, and the size of the result."""
+    """Check that a window fits the padded input. Return the `Window` and the result's size."""
     window = Window(*taps, *stride, *dilation, *padding[:2])
     padded = input_size[0] + sum(padding[::2]), input_size[1] + sum(padding[1::2])
     spans = window.spans
@@ -113,7 +117,7 @@ def slide(
     counts = []
     for axis in range(2):
         last = (padded[axis] - spans[axis] + rounds_up * (stride[axis] - 1)) // stride[axis]
-        # A window that rounding up would start in the far padding is left out.
+        # When rounding up, drop a last window that would start in the bottom or right padding.
         starts_outside = rounds_up and last * stride[axis] >= input_size[axis] + padding[axis]
         counts.append(last + 1 - starts_outside)
     if min(counts) < 1:

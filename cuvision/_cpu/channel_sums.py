@@ -1,7 +1,8 @@
-"""Sums over all but the channels, in float64, and the dense form that they and `batch_norm` read.
+"""Per-channel sums in float64, and the dense 3-D form in which they and `batch_norm` read images.
 
-That form is [outer, rows, run]. Planes have a channel to a row. Channels-last memory has one row,
-whose run holds the channels of one pixel, or of a few if they are not many.
+That form is [outer, rows, run], where a run is contiguous. Planar images are [N, C, H * W].
+Channels-last images are [pixels / k, 1, k * C]: a run holds the channels of k pixels, and k is
+above 1 only if there are few channels.
 """
 
 import functools
@@ -12,11 +13,11 @@ import numpy as np
 
 from cuvision._core.devices import converted
 from cuvision._core.dtypes import Array, DType
-from cuvision._core.staging import channels_last, dense, pixels_of
-from cuvision._cpu.channels import load_run, store_run
+from cuvision._core.staging import as_nhwc, channels_last, dense
+from cuvision._cpu.channel_vectors import load_partial, store_partial
 from cuvision._cpu.jit import DenseInput, DenseOutput, Static, inline, kernel
-from cuvision._cpu.memory import peek, store, zero_of
-from cuvision._cpu.simd import (
+from cuvision._cpu.simd.memory import load_scalar, store, zero_of
+from cuvision._cpu.simd.vectors import (
     Vector,
     cast,
     copies,
@@ -27,35 +28,37 @@ from cuvision._cpu.simd import (
     splat,
     where,
 )
-from cuvision._cpu.threads import spread
+from cuvision._cpu.threads import parallel_for
 
-_ALL_LANES = 32  # of the sums that a kernel keeps: half of AVX2's registers
+_ACCUMULATOR_LANES = 32  # the total over a kernel's running sums: half of AVX2's registers
 _SHORT_RUN = 64
-# Parts depend on the shape alone, so the bits do not depend on the threads.
-_PART_SIZE, _MOST_PARTS, _MOST_PARTIAL_BYTES = 1 << 16, 256, 8 << 20
-_PIXELS = 8  # that are summed in registers, when channels are last
+# The split into partial sums depends only on the shape, so any thread count gives the same bits.
+_PART_SIZE, _MAX_PARTS, _MAX_PARTIAL_BYTES = 1 << 16, 256, 8 << 20
+_PIXELS = 8  # channels-last pixels that are summed in registers before the sums are stored
 
 Totals: TypeAlias = tuple[Vector, Vector, Vector, Vector]  # one for each row of `moments`
 
 
 class Flattening(NamedTuple):
+    """The [outer, rows, run] form of a batch of images."""
+
     is_channels_last: bool
     shape: tuple[int, int, int]
 
     def of(self, images: Array, dtype: DType) -> Array:
-        """`images` in this form, copied if they must be."""
+        """`images` in this form and in `dtype`, copied only if necessary."""
         if self.is_channels_last:
-            return pixels_of(channels_last(images, dtype)).reshape(self.shape)
+            return as_nhwc(channels_last(images, dtype)).reshape(self.shape)
         return dense(images, dtype).reshape(self.shape)
 
     def repeated(self, table: Array) -> Array:
-        """[..., C] values, with one for each place in a run when channels are last."""
+        """Tile a [..., C] table to the length of a run, if channels are last."""
         times = self.shape[2] // table.shape[-1] if self.is_channels_last else 1
         return np.tile(table, times) if times > 1 else table
 
 
 def flattening_of(images: Array) -> Flattening:
-    """The one that is nearest to how they lie."""
+    """The form that is closest to the images' layout in memory."""
     count, channels, height, width = images.shape
     if height * width > 1 and (channels == 1 or abs(images.strides[1]) != images.itemsize):
         return Flattening(False, (count, channels, height * width))
@@ -71,36 +74,37 @@ def channel_sums(images: Array, out: Array) -> None:
 
 
 def moments(form: Flattening, values: Array, centres: Array, grads: Array | None = None) -> Array:
-    """[2 or 4, C] sums: of ``values - centres``, its square, `grads`, and it times `grads`."""
+    """[2 or 4, C] sums of d, d * d and, with `grads`, g and g * d. d is ``values - centres``."""
     outer, rows, run = form.shape
-    table, kinds = form.repeated(centres), 2 if grads is None else 4
+    table, num_sums = form.repeated(centres), 2 if grads is None else 4
     length = outer if form.is_channels_last else outer * run
-    parts = min(values.size // rows // _PART_SIZE, _MOST_PARTS, length)
-    parts = max(min(parts, _MOST_PARTIAL_BYTES // (kinds * table.nbytes)), 1)
-    sums = np.zeros((parts, kinds, len(table)))
+    parts = min(values.size // rows // _PART_SIZE, _MAX_PARTS, length)
+    parts = max(min(parts, _MAX_PARTIAL_BYTES // (num_sums * table.nbytes)), 1)
+    sums = np.zeros((parts, num_sums, len(table)))
     work = functools.partial(
         _sum_pixels if form.is_channels_last else _sum_planes,
-        values, values if grads is None else grads, table, sums, kinds, _ALL_LANES // kinds,
+        values, values if grads is None else grads, table, sums,
+        num_sums, _ACCUMULATOR_LANES // num_sums,
     )  # fmt: skip
-    spread(work, 0, parts * rows, 0.1 * kinds * values.size)
+    parallel_for(work, 0, parts * rows, 0.1 * num_sums * values.size)
     with np.errstate(all="ignore"):
-        return sums.reshape(parts, kinds, -1, len(centres)).sum(axis=(0, 2))
+        return sums.reshape(parts, num_sums, -1, len(centres)).sum(axis=(0, 2))
 
 
 @inline
 def _add_terms(
     totals: Totals, values: Array, grads: Array, at: tuple[int, int, int], remaining: int,
-    centre: Vector, kinds: int, lanes: int,
+    centre: Vector, num_sums: int, lanes: int,
 ) -> Totals:  # fmt: skip
-    """One vector's, in float64, with zeros past the end of the run."""
-    centred = cast(load_run(values, at, remaining, lanes), centre) - centre
+    """Add one vector's terms to `totals`, in float64. Lanes past the end of the run add zero."""
+    centred = cast(load_partial(values, at, remaining, lanes), centre) - centre
     if remaining < lanes:
         centred = where(lane_numbers(lanes) < remaining, centred, 0)
-    total, squares, of_grads, products = totals
-    if kinds == 4:
-        grad = cast(load_run(grads, at, remaining, lanes), centre)
-        of_grads, products = of_grads + grad, fma(grad, centred, products)
-    return total + centred, fma(centred, centred, squares), of_grads, products
+    total, squares, grad_total, products = totals
+    if num_sums == 4:
+        grad = cast(load_partial(grads, at, remaining, lanes), centre)
+        grad_total, products = grad_total + grad, fma(grad, centred, products)
+    return total + centred, fma(centred, centred, squares), grad_total, products
 
 
 @kernel
@@ -109,7 +113,7 @@ def _sum_planes(
     grads: DenseInput,
     centres: DenseInput,
     sums: DenseOutput,
-    kinds: Static,
+    num_sums: Static,
     lanes: Static,
     start: int,
     stop: int,
@@ -119,20 +123,20 @@ def _sum_planes(
     for item in range(start, stop):
         part, channel = divmod(item, channels)
         at, end = count * run * part // len(sums), count * run * (part + 1) // len(sums)
-        totals, centre = copies(zero, 4), zero + peek(centres, (channel,))
+        totals, centre = copies(zero, 4), zero + load_scalar(centres, (channel,))
         while at < end:
             image, begin = divmod(at, run)
             finish = minimum(begin + end - at, run)
             whole = finish - (finish - begin) % lanes
             for pixel in range(begin, whole, lanes):
-                place = image, channel, pixel
-                totals = _add_terms(totals, values, grads, place, lanes, centre, kinds, lanes)
+                index = image, channel, pixel
+                totals = _add_terms(totals, values, grads, index, lanes, centre, num_sums, lanes)
             if whole < finish:
-                place, rest = (image, channel, whole), finish - whole
-                totals = _add_terms(totals, values, grads, place, rest, centre, kinds, lanes)
+                index, rest = (image, channel, whole), finish - whole
+                totals = _add_terms(totals, values, grads, index, rest, centre, num_sums, lanes)
             at += finish - begin
-        for kind in range(kinds):
-            store(sums, (part, kind, channel), lane_sum(totals[kind]))
+        for moment in range(num_sums):
+            store(sums, (part, moment, channel), lane_sum(totals[moment]))
 
 
 @kernel
@@ -141,7 +145,7 @@ def _sum_pixels(
     grads: DenseInput,
     centres: DenseInput,
     sums: DenseOutput,
-    kinds: Static,
+    num_sums: Static,
     lanes: Static,
     start: int,
     stop: int,
@@ -153,10 +157,12 @@ def _sum_pixels(
         for begin in range(pixels * part // len(sums), end, _PIXELS):
             for channel in range(0, channels, lanes):
                 rest, totals = channels - channel, copies(zero, 4)
-                centre = load_run(centres, (channel,), rest, lanes)
+                centre = load_partial(centres, (channel,), rest, lanes)
                 for pixel in range(begin, minimum(begin + _PIXELS, end)):
-                    place = pixel, 0, channel
-                    totals = _add_terms(totals, values, grads, place, rest, centre, kinds, lanes)
-                for kind in range(kinds):
-                    at = part, kind, channel
-                    store_run(sums, at, rest, load_run(sums, at, rest, lanes) + totals[kind], lanes)
+                    index = pixel, 0, channel
+                    totals = _add_terms(totals, values, grads, index, rest, centre, num_sums, lanes)
+                for moment in range(num_sums):
+                    at = part, moment, channel
+                    store_partial(
+                        sums, at, rest, load_partial(sums, at, rest, lanes) + totals[moment], lanes
+                    )

@@ -1,15 +1,21 @@
-"""Copying a batch of images to other strides and another float type, with a bias on the way."""
+"""Copying a batch of images to other strides and another float type, adding an optional bias."""
 
 import functools
 
 import numpy as np
 
-from cuvision._core.dtypes import Array, compute_dtype
-from cuvision._cpu.channels import MAX_LANES, load_run, read_tile, store_run, write_tile
+from cuvision._core.dtypes import Array, compute_dtype_for
+from cuvision._cpu.channel_vectors import (
+    MAX_LANES,
+    load_partial,
+    read_tile,
+    store_partial,
+    write_tile,
+)
 from cuvision._cpu.jit import DenseInput, Input, Output, inline, kernel
-from cuvision._cpu.memory import load, local_array, peek, store, zero_of
-from cuvision._cpu.simd import cast, minimum
-from cuvision._cpu.threads import spread
+from cuvision._cpu.simd.memory import load, load_scalar, local_array, store, zero_of
+from cuvision._cpu.simd.vectors import cast, minimum
+from cuvision._cpu.threads import parallel_for
 
 _COST = 0.3  # nanoseconds per element
 _TILE = 128  # pixels
@@ -19,18 +25,18 @@ _LANES = 16
 def copy_images(source: Array, target: Array, bias: Array | None) -> None:
     count, _, height, width = source.shape
     if bias is None:
-        bias = np.empty(0, compute_dtype(source.dtype))
+        bias = np.empty(0, compute_dtype_for(source.dtype))
     work = functools.partial(_copy_pixels, source, target, bias)
-    spread(work, 0, count * height * width, source.size * _COST)
+    parallel_for(work, 0, count * height * width, source.size * _COST)
 
 
 @kernel
 def _copy_pixels(source: Input, target: Output, bias: DenseInput, start: int, stop: int) -> None:
-    """Pixels [start, stop), counted through the batch. An empty `bias` is none."""
+    """Copy pixels [start, stop), numbered across the batch. An empty `bias` means no bias."""
     _, channels, height, width = source.shape
     tile = local_array(zero_of(source), (_TILE, MAX_LANES))
-    has_joined_rows = source.strides[2] == width * source.strides[3]
-    if has_joined_rows and target.strides[2] == width * target.strides[3]:
+    has_contiguous_rows = source.strides[2] == width * source.strides[3]
+    if has_contiguous_rows and target.strides[2] == width * target.strides[3]:
         height, width = 1, height * width
     is_planar = abs(source.strides[3]) < abs(source.strides[1]) or channels == 1
     is_planar &= abs(target.strides[3]) < abs(target.strides[1]) or channels == 1
@@ -45,26 +51,26 @@ def _copy_pixels(source: Input, target: Output, bias: DenseInput, start: int, st
             for pixel in range(column, column + count):
                 for channel in range(0, channels, _LANES):
                     at, remaining = (image, channel, row, pixel), channels - channel
-                    vector = load_run(source, at, remaining, _LANES)
+                    vector = load_partial(source, at, remaining, _LANES)
                     if len(bias):
-                        vector += load_run(bias, (channel,), remaining, _LANES)
-                    store_run(target, at, remaining, cast(vector, zero_of(target)), _LANES)
+                        vector += load_partial(bias, (channel,), remaining, _LANES)
+                    store_partial(target, at, remaining, cast(vector, zero_of(target)), _LANES)
         else:
             count = minimum(count, _TILE)
             for channel in range(0, channels, MAX_LANES):
                 size = count, minimum(channels - channel, MAX_LANES)
                 at = image, channel, row, column
-                read_tile(source, _byte_of(source, at), size, tile, MAX_LANES)
+                read_tile(source, _byte_offset(source, at), size, tile, MAX_LANES)
                 if len(bias):
-                    added = load_run(bias, (channel,), size[1], MAX_LANES)
+                    added = load_partial(bias, (channel,), size[1], MAX_LANES)
                     for pixel in range(count):
                         store(tile, (pixel, 0), load(tile, (pixel, 0), MAX_LANES) + added)
-                write_tile(tile, size, target, _byte_of(target, at), MAX_LANES)
+                write_tile(tile, size, target, _byte_offset(target, at), MAX_LANES)
         start += count
 
 
 @inline
-def _byte_of(images: Array, at: tuple[int, int, int, int]) -> int:
+def _byte_offset(images: Array, at: tuple[int, int, int, int]) -> int:
     steps = images.strides
     return int(at[0] * steps[0] + at[1] * steps[1] + at[2] * steps[2] + at[3] * steps[3])
 
@@ -73,15 +79,15 @@ def _byte_of(images: Array, at: tuple[int, int, int, int]) -> int:
 def _copy_row(
     source: Array, target: Array, bias: Array, at: tuple[int, int, int, int], count: int
 ) -> None:
-    read, write = _byte_of(source, at), _byte_of(target, at)
-    added = peek(bias, (at[1],)) if len(bias) else zero_of(bias)
+    read, write = _byte_offset(source, at), _byte_offset(target, at)
+    added = load_scalar(bias, (at[1],)) if len(bias) else zero_of(bias)
     is_dense = source.strides[3] == source.itemsize and target.strides[3] == target.itemsize
     whole = count - count % _LANES if is_dense else 0
-    # With no bias nothing is added, so that any bits come through, those of indices too.
+    # With no bias, do not add zero: the copy must keep every bit, since it also moves indices.
     for column in range(0, whole, _LANES):
         vector = load(source, read + column * source.itemsize, _LANES)
         vector = vector + added if len(bias) else vector
         store(target, write + column * target.itemsize, cast(vector, zero_of(target)))
     for column in range(whole, count):
-        value = peek(source, read + column * source.strides[3])
+        value = load_scalar(source, read + column * source.strides[3])
         store(target, write + column * target.strides[3], value + added if len(bias) else value)

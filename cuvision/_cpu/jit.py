@@ -1,52 +1,54 @@
-"""Lazy compilation of kernels, each in one form per dtype.
+"""Lazy compilation of kernels, with one variant for each dtype.
 
-Left to itself, numba compiles anew for a read-only or a strided argument. A `kernel` takes its
-arguments' forms from their annotations instead, so only dtypes and `Static` values make variants.
+By default, numba compiles again for a read-only or a strided argument. A `kernel` takes each
+array's layout from its annotation instead, so only dtypes, ranks and `Static` values make new
+variants.
 """
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Annotated, Any, NamedTuple, TypeAlias, TypeVar, cast, get_type_hints
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import numba
 import numpy as np
+from llvmlite import binding
 from numba import types
 from numba.core.compiler_lock import global_compiler_lock
 
-from cuvision._core.dtypes import Array, DType, is_bfloat16
+from cuvision._core.dtypes import Array
 from cuvision._core.forks import hold_during_forks
 from cuvision._core.loading import run_uninterrupted
 from cuvision._cpu.cache import KernelCache
-from cuvision._cpu.half import BFLOAT16_BITS, FLOAT16_BITS
-from cuvision._cpu.ir import operation
+from cuvision._cpu.simd.half import stored_type
+from cuvision._cpu.simd.llvm_ir import primitive
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-class _Form(NamedTuple):
-    layout: str
+class _Layout(NamedTuple):
+    order: str
     readonly: bool
 
 
-Input: TypeAlias = Annotated[Array, _Form("A", readonly=True)]
-Output: TypeAlias = Annotated[Array, _Form("A", readonly=False)]
-DenseInput: TypeAlias = Annotated[Array, _Form("C", readonly=True)]
-DenseOutput: TypeAlias = Annotated[Array, _Form("C", readonly=False)]
-# An integer that is compiled in, and can set the width of a vector.
+Input: TypeAlias = Annotated[Array, _Layout("A", readonly=True)]
+Output: TypeAlias = Annotated[Array, _Layout("A", readonly=False)]
+DenseInput: TypeAlias = Annotated[Array, _Layout("C", readonly=True)]
+DenseOutput: TypeAlias = Annotated[Array, _Layout("C", readonly=False)]
+# An integer that is a compile-time constant, and so can set the width of a vector.
 Static: TypeAlias = Annotated[int, "static"]
-# A number whose NumPy type is the point, such as the compute type.
+# A NumPy scalar that keeps its dtype, such as a number in the compute type.
 Scalar: TypeAlias = Annotated[Any, "scalar"]
 
 _CHECKS_ALWAYS = bool(numba.config.BOUNDSCHECK)
 _SCALAR_TYPES = {int: types.int64, float: types.float64, bool: types.boolean}
-# Kernels allocate nothing, and without numba's runtime they count no references either.
+# Kernels allocate nothing, so numba's runtime is off, which also removes reference counting.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 if numba.config.DISABLE_JIT:
     raise RuntimeError("cuvision's CPU kernels cannot run uncompiled; unset NUMBA_DISABLE_JIT")
 
-hold_during_forks(global_compiler_lock._lock)  # the program may be compiling functions of its own
+hold_during_forks(global_compiler_lock._lock)  # the user's program may be compiling with numba too
 
 
 def inline(function: Function) -> Function:
@@ -56,9 +58,9 @@ def inline(function: Function) -> Function:
 
 
 def chooser(helpers: Mapping[int, Any]) -> Callable[[int], Any]:
-    """For kernels, a function from a `Static` to one of `helpers`. The others are not compiled."""
+    """Make a function that picks a helper by a `Static` in a kernel. Only that helper compiles."""
 
-    @operation
+    @primitive
     def choose(typing: Any, key: Any) -> Any:
         helper = types.Dispatcher(helpers[key.literal_value])
         return helper(key), lambda context, *_: context.get_dummy_value()
@@ -67,32 +69,24 @@ def chooser(helpers: Mapping[int, Any]) -> Callable[[int], Any]:
 
 
 def kernel(function: Function) -> Function:
-    """Compile a serial function on first use, and keep the result on disk."""
+    """Compile a serial function on first use, and keep the result on disk.
+
+    An argument may be a `NamedTuple`, whose fields take the same annotations as arguments.
+    """
     dispatcher = numba.njit(**_OPTIONS)(function)
     dispatcher._cache = KernelCache(function)
     annotations = inspect.get_annotations(function)
     hints = [annotations[name] for name in inspect.signature(function).parameters]
-
-    def positions(*wanted: Any) -> list[int]:
-        return [position for position, hint in enumerate(hints) if hint in wanted]
-
-    typed = positions(Input, Output, DenseInput, DenseOutput, Scalar)
-    dense = positions(DenseInput, DenseOutput)
-    static = positions(Static)
+    read_variant = _variant_reader(hints)
     variants: dict[tuple[Any, ...], Callable[..., Any]] = {}
 
     def call(*arguments: Any) -> Any:
-        facts = []
-        for position in typed:
-            facts.append(arguments[position].dtype)
-        for position in static:
-            facts.append(arguments[position])
-        key = tuple(facts)
+        key = read_variant(arguments)
         entry = variants.get(key)
-        # The compiled entry point takes its arguments' forms on trust, so they are checked when a
-        # variant is first used, and under NUMBA_BOUNDSCHECK on every call.
+        # The compiled entry point does not check its arguments' layouts, so they are checked here
+        # when a variant is first used, and under NUMBA_BOUNDSCHECK on every call.
         if entry is None or _CHECKS_ALWAYS:
-            assert all(arguments[position].flags.c_contiguous for position in dense)
+            _check_layouts(hints, arguments)
         if entry is None:
             signature = tuple(map(_numba_type, hints, arguments))
             entry = variants[key] = run_uninterrupted(partial(dispatcher.compile, signature))
@@ -102,6 +96,49 @@ def kernel(function: Function) -> Function:
     return cast(Function, call)
 
 
+def target_name() -> str:
+    """The processor and the platform that kernels are compiled for."""
+    processor = numba.config.CPU_NAME or binding.get_host_cpu_name()
+    return f"{processor} on {binding.get_process_triple()}"
+
+
+def _field_hints(hint: Any) -> list[Any]:
+    """The annotations of a record's fields, or an empty list if `hint` is not a record."""
+    is_record = isinstance(hint, type) and issubclass(hint, tuple)
+    return list(inspect.get_annotations(hint).values()) if is_record else []
+
+
+def _leaves(hints: Sequence[Any], path: str) -> Iterator[tuple[Any, str]]:
+    """Flatten nested records: yield each leaf's annotation, and an expression that reads it."""
+    for position, hint in enumerate(hints):
+        if fields := _field_hints(hint):
+            yield from _leaves(fields, f"{path}[{position}]")
+        else:
+            yield hint, f"{path}[{position}]"
+
+
+def _variant_reader(hints: Sequence[Any]) -> Callable[[tuple[Any, ...]], tuple[Any, ...]]:
+    """A function from a call's arguments to its variant's key: dtypes, ranks and `Static`s.
+
+    It is generated as one expression, since a loop would take a microsecond of each call.
+    """
+    terms = ""
+    for hint, leaf in _leaves(hints, "arguments"):
+        if hint == Static:
+            terms += f"{leaf}, "
+        elif hint not in _SCALAR_TYPES:
+            terms += f"{leaf}.dtype, {leaf}.ndim, "
+    return eval(f"lambda arguments: ({terms})")  # type: ignore[no-any-return]
+
+
+def _check_layouts(hints: Sequence[Any], arguments: Sequence[Any]) -> None:
+    for hint, argument in zip(hints, arguments, strict=True):
+        if hint in (DenseInput, DenseOutput):
+            assert argument.flags.c_contiguous
+        elif isinstance(argument, tuple):
+            _check_layouts(_field_hints(hint), argument)
+
+
 def _numba_type(hint: Any, argument: Any) -> Any:
     if hint == Static:
         return types.IntegerLiteral(int(argument))
@@ -109,14 +146,17 @@ def _numba_type(hint: Any, argument: Any) -> Any:
         return numba.from_dtype(argument.dtype)
     if hint in _SCALAR_TYPES:
         return _SCALAR_TYPES[hint]
-    if isinstance(argument, np.ndarray):
-        layout, readonly = hint.__metadata__[0]
-        return types.Array(_element_type(argument.dtype), argument.ndim, layout, readonly)
-    fields = [_SCALAR_TYPES[field] for field in get_type_hints(hint).values()]
-    return types.BaseTuple.from_types(fields, hint)
+    if fields := _field_hints(hint):
+        members = list(map(_numba_type, fields, argument))
+        if all(field in _SCALAR_TYPES for field in fields):
+            return types.BaseTuple.from_types(members, hint)
+        return types.NamedTuple(members, hint)  # from_types would make each Static a plain integer
+    layout, readonly = hint.__metadata__[0]
+    return types.Array(stored_type(argument.dtype), argument.ndim, layout, readonly)
 
 
-def _element_type(dtype: DType) -> Any:
-    if is_bfloat16(dtype):
-        return BFLOAT16_BITS
-    return FLOAT16_BITS if dtype.char == "e" else numba.from_dtype(dtype)
+if TYPE_CHECKING:
+    as_int64 = int
+else:
+    # Without this cast, numba compiles a helper again for each literal argument, and for int32.
+    as_int64 = np.int64

@@ -1,7 +1,7 @@
 """Helper threads that join in their callers' jobs.
 
 A signal handler can raise between any two steps of a caller. So a caller takes no lock: each step
-is one call of a container written in C, and leaves the pool in a state that it can go on from.
+is one atomic call on a container written in C, and leaves the pool in a valid state.
 """
 
 from collections import deque
@@ -29,8 +29,8 @@ class SharedJob:
         self.errors: list[BaseException] = []
 
     def join_in(self) -> None:
-        # A helper signs in and then looks for the function, and `close` does the reverse. So
-        # either the caller waits for this helper, or this helper finds nothing to run.
+        # A helper registers and then reads the function. `close` clears the function and then
+        # looks for helpers. So either the caller waits for this helper, or the helper runs nothing.
         self.running.add(get_ident())
         try:
             self.function()
@@ -40,7 +40,7 @@ class SharedJob:
         self.departures.put(None)
 
     def close(self) -> None:
-        """Let go of the function's arrays, and wait for the helpers that are running it."""
+        """Drop the function, and so its arrays, and wait for the helpers that are running it."""
         self.function = _do_nothing
         while self.running:
             self.departures.get()
@@ -48,18 +48,18 @@ class SharedJob:
 
 class Pool:
     def __init__(self) -> None:
-        self._offers: deque[SharedJob] = deque()  # a job once for each helper that it has room for
+        self._offers: deque[SharedJob] = deque()  # each job, repeated for each helper it can use
         self._wakeups: SimpleQueue[None] = SimpleQueue()
-        self._helpers: dict[int, int] = {}  # threads, by their place in the pool
+        self._helpers: dict[int, int] = {}  # thread ids, by their index in the pool
         self._is_retired = False
 
     def grow_to(self, size: int) -> None:
         if len(self._helpers) < size:
-            for place in set(range(size)).difference(self._helpers):
-                start_thread(partial(self._serve, place))
+            for index in set(range(size)).difference(self._helpers):
+                start_thread(partial(self._serve, index))
 
     def offer(self, job: SharedJob, helpers: int) -> None:
-        """Helpers that are busy join in when they are free, if the job is still on offer."""
+        """Offer `job` to some helpers. A busy helper joins later, if the job is still on offer."""
         self._offers.extend([job] * helpers)
         # More wake-ups than offers would pile up while all the threads are busy.
         while self._wakeups.qsize() < len(self._offers):
@@ -69,22 +69,23 @@ class Pool:
         try:
             while self._offers:
                 self._offers.remove(job)
-        except ValueError:  # the rest are other callers'
+        except ValueError:  # the remaining offers belong to other callers
             pass
 
     def retire(self) -> None:
-        """End the threads, once they have run what they are running."""
+        """End the threads, once they have finished their current jobs."""
         self._is_retired = True
         self._wakeups.put(None)
 
-    def _serve(self, place: int) -> None:
-        # A thread records itself, since its starter might be interrupted. So two may come.
-        if self._helpers.setdefault(place, get_ident()) != get_ident():
+    def _serve(self, index: int) -> None:
+        # A thread registers itself, since its starter might be interrupted. So two threads can be
+        # started for one index, and the second exits.
+        if self._helpers.setdefault(index, get_ident()) != get_ident():
             return
         while not self._is_retired:
             self._wakeups.get()
             try:
                 self._offers.popleft().join_in()
-            except IndexError:  # it has been withdrawn
+            except IndexError:  # the offer has been withdrawn
                 continue
-        self._wakeups.put(None)  # for the next thread
+        self._wakeups.put(None)  # wake the next thread, so that it exits too

@@ -1,4 +1,4 @@
-"""Sharing kernels that release the GIL among threads."""
+"""Running kernels, which release the GIL, on several threads."""
 
 import os
 import sys
@@ -8,18 +8,18 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from cuvision._core.checks import check_integer
-from cuvision._cpu.cores import MAX_THREADS, default_thread_count
+from cuvision._cpu.cpu_count import MAX_THREADS, default_thread_count
 from cuvision._cpu.float_mode import capture_float_mode
 from cuvision._cpu.thread_pool import Pool, SharedJob
 
 Task = TypeVar("Task")
 
-# Costs are rough nanoseconds on one core. Waking a thread takes about 50 us, so it must be given
-# a few times that much.
+# Costs are rough nanoseconds on one core. Waking a thread takes about 50 us, so each thread must
+# get a few times that much work.
 _COST_PER_THREAD = 150_000
-# Chunks this long even out a slow thread and let Ctrl-C through, at about 1% in overhead.
+# Chunks of this cost balance the load and keep Ctrl-C responsive, for about 1% in overhead.
 _COST_PER_CHUNK = 500_000
-# After this long, a second Ctrl-C ends the wait for a helper whose task cannot be cut.
+# After this long, a second Ctrl-C stops waiting for a helper that is still inside a long task.
 _PATIENCE_SECONDS = 1
 
 _thread_count: int | None = None
@@ -67,8 +67,8 @@ def threads_for(cost: float) -> int:
     return min(get_num_threads(), int(cost / _COST_PER_THREAD))
 
 
-def spread(work: Callable[[int, int], None], start: int, stop: int, cost: float) -> None:
-    """Cover a range with calls of ``work(start, stop)``, on as many threads as it is worth."""
+def parallel_for(work: Callable[[int, int], None], start: int, stop: int, cost: float) -> None:
+    """Call ``work(start, stop)`` on chunks of a range, in parallel if `cost` (ns) is high."""
     if cost < 2 * _COST_PER_THREAD:
         work(start, stop)
         return
@@ -76,30 +76,32 @@ def spread(work: Callable[[int, int], None], start: int, stop: int, cost: float)
     count = stop - start
     chunks = min(count, threads * max(2, min(int(cost / _COST_PER_CHUNK / threads), 256)))
 
-    def worker(mine: Iterator[int]) -> None:
-        for chunk in mine:
+    def worker(tasks: Iterator[int]) -> None:
+        for chunk in tasks:
             work(start + count * chunk // chunks, start + count * (chunk + 1) // chunks)
 
-    share(worker, range(chunks), threads)
+    run_tasks(worker, range(chunks), threads)
 
 
-def share(worker: Callable[[Iterator[Task]], None], tasks: Sequence[Task], threads: int) -> None:
+def run_tasks(
+    worker: Callable[[Iterator[Task]], None], tasks: Sequence[Task], threads: int
+) -> None:
     """Run `worker` on the calling thread and on helpers, all drawing from one queue of tasks."""
-    queue = iter(list(tasks))  # a list's iterator hands out each item once, whoever asks
+    queue = iter(list(tasks))  # a list's iterator yields each item once, even across threads
     if threads == 1 or len(tasks) < 2 or sys.is_finalizing():
         worker(queue)
         return
-    take_float_mode = capture_float_mode()
+    set_float_mode = capture_float_mode()
 
-    def help_out() -> None:
-        take_float_mode()
+    def run_helper() -> None:
+        set_float_mode()
         try:
             worker(queue)
         except BaseException:
-            deque(queue, 0)  # leave the others nothing more to start
+            deque(queue, 0)  # drain the queue, so that no other thread starts a task
             raise
 
-    pool, job = _pool, SharedJob(help_out)
+    pool, job = _pool, SharedJob(run_helper)
     try:
         pool.offer(job, min(threads, len(tasks)) - 1)
         pool.grow_to(get_num_threads() - 1)
@@ -112,11 +114,12 @@ def share(worker: Callable[[Iterator[Task]], None], tasks: Sequence[Task], threa
         raise
     if job.errors:
         del job.errors[1:]
-        raise job.errors.pop()  # unnamed, or this frame and its traceback would form a cycle
+        # A local name for the error would form a cycle between this frame and its traceback.
+        raise job.errors.pop()
 
 
 def _abandon(pool: Pool, job: SharedJob, tasks: Iterator[Task], deadline: float) -> None:
-    """Start no more tasks, and wait for those that have started, through further interrupts."""
+    """Drain the tasks and wait for the running ones. Ignore interrupts until `deadline`."""
     while True:
         try:
             deque(tasks, 0)
@@ -130,9 +133,9 @@ def _abandon(pool: Pool, job: SharedJob, tasks: Iterator[Task], deadline: float)
 
 
 def _forget_pool() -> None:
-    """A forked child has none of its parent's threads.
+    """Start a new pool in a forked child, which has none of its parent's threads.
 
-    It may also go on to narrow its own affinity, so it finds its own default.
+    The child may go on to narrow its CPU affinity, so it also finds its own default thread count.
     """
     global _pool, _thread_count
     _pool = Pool()

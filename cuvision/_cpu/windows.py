@@ -4,41 +4,46 @@ import math
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
-from cuvision._core.blocks import Block, blocks_of, even_slices
-from cuvision._core.dtypes import Array, compute_dtype
-from cuvision._core.staging import channels_last, filling
+from cuvision._core.dtypes import Array, compute_dtype_for
+from cuvision._core.image_blocks import Block, blocks_of, even_slices
+from cuvision._core.staging import channels_last, staged_output
 from cuvision._core.windows import Window
-from cuvision._cpu.channels import ALL_SLABS_BYTES, MAX_LANES, SHORT_RUN_LANES
+from cuvision._cpu.channel_vectors import ALL_SLABS_BYTES, MAX_LANES, SHORT_LANES
 from cuvision._cpu.jit import inline
-from cuvision._cpu.simd import maximum, minimum
-from cuvision._cpu.threads import share, threads_for
+from cuvision._cpu.simd.vectors import maximum, minimum
+from cuvision._cpu.threads import run_tasks, threads_for
 
 _BLOCK_BYTES = 1 << 21  # smaller blocks lose more to Python than they gain from the cache
 
-# Along one axis: the pixel of a window's tap 0, its first tap on the image, and the end of those.
+# A window along one axis: (tap 0's pixel, first, end), where taps [first, end) are on the image.
 Taps: TypeAlias = tuple[int, int, int]
 
 
 def plan_blocks(
     images: Array, out: Array, threads: int, takes_whole_pixels: bool
 ) -> list[list[Block]]:
-    """Blocks of `out`, small enough with their share of `images`. Those in a list share planes."""
+    """Cut `out` into blocks, so that a block and the part of `images` that it reads fit the cache.
+
+    The blocks in one inner list have the same images and channels. With `takes_whole_pixels`,
+    the channels are not split.
+    """
     count, channels, rows, columns = out.shape
     area = max(rows * columns, math.prod(images.shape[2:]))
     depth = max(channels, images.shape[1])
-    room = (
-        min(_BLOCK_BYTES, ALL_SLABS_BYTES // (2 * threads)) // compute_dtype(images.dtype).itemsize
+    capacity = (
+        min(_BLOCK_BYTES, ALL_SLABS_BYTES // (2 * threads))
+        // compute_dtype_for(images.dtype).itemsize
     )
-    if is_staged(images) and is_staged(out):  # no block is copied, so they only share out the work
-        room *= 16
-    room = min(room, count * depth * area // threads + 1)
+    if is_staged(images) and is_staged(out):  # nothing is copied: blocks only divide the work
+        capacity *= 16
+    capacity = min(capacity, count * depth * area // threads + 1)
     if not takes_whole_pixels:
-        depth = min(max(room // area // MAX_LANES, 1) * MAX_LANES, depth)
-    most = room * rows * columns // (area * depth)
-    parts = list(blocks_of(1, (rows, columns), most))
+        depth = min(max(capacity // area // MAX_LANES, 1) * MAX_LANES, depth)
+    max_pixels = capacity * rows * columns // (area * depth)
+    parts = list(blocks_of(1, (rows, columns), max_pixels))
     return [
-        [Block(own, slice(channel, channel + depth), *part[2:]) for part in parts]
-        for own in even_slices(count, most // (rows * columns))
+        [Block(image_slice, slice(channel, channel + depth), *part[2:]) for part in parts]
+        for image_slice in even_slices(count, max_pixels // (rows * columns))
         for channel in range(0, channels, depth)
     ]
 
@@ -51,46 +56,48 @@ def for_each_block(
     cost: float,
     mixes_channels: bool = False,
 ) -> None:
-    """Call ``work(staged images, their block, staged room, its block)`` until `out` is full.
+    """Call ``work(staged input, input block, staged output, output block)`` on each block of `out`.
 
-    `reach` gives the block of `images` that one of `out` needs. The sums take `cost` nanoseconds.
+    `reach` maps a block of `out` to the block of `images` that it needs. The arithmetic takes
+    `cost` nanoseconds in all.
     """
     threads = threads_for(cost + 0.4 * (images.size + out.size))
-    planned = plan_blocks(images, out, threads, mixes_channels or has_runs(out))
+    planned = plan_blocks(images, out, threads, mixes_channels or has_dense_channels(out))
     pairs = [(reach(block, images.shape[2:]), block) for blocks in planned for block in blocks]
-    # A wide or dilated window would have each block stage much of what the others do.
+    # With a wide or dilated window the input blocks overlap heavily, so stage the input only once.
     if len(pairs) > 1 and sum(images[read].size for read, _ in pairs) > 2 * images.size:
         images = staged(images)
 
-    def worker(mine: Iterator[tuple[Block, Block]]) -> None:
-        for read, block in mine:
-            with filling(out[block], compute_dtype(images.dtype)) as room:
-                work(staged(images[read]), read, room, block)
+    def worker(tasks: Iterator[tuple[Block, Block]]) -> None:
+        for read, block in tasks:
+            with staged_output(out[block], compute_dtype_for(images.dtype)) as buffer:
+                work(staged(images[read]), read, buffer, block)
 
-    share(worker, pairs, threads)
+    run_tasks(worker, pairs, threads)
 
 
-def has_runs(images: Array) -> bool:
-    """Whether each pixel's channels are adjacent and rising, or there is only one."""
+def has_dense_channels(images: Array) -> bool:
+    """Whether each pixel's channels are adjacent and in ascending order, or there is only one."""
     return bool(images.strides[1] == images.itemsize or images.shape[1] == 1)
 
 
 def is_staged(images: Array) -> bool:
-    """In the compute type, with adjacent channels."""
-    return images.dtype == compute_dtype(images.dtype) and has_runs(images)
+    """Whether kernels can use `images` with no copy: in the compute type, with dense channels."""
+    return images.dtype == compute_dtype_for(images.dtype) and has_dense_channels(images)
 
 
 def staged(images: Array) -> Array:
-    return images if is_staged(images) else channels_last(images, compute_dtype(images.dtype))
+    return images if is_staged(images) else channels_last(images, compute_dtype_for(images.dtype))
 
 
 @inline
-def vector_at(channel: int, channels: int, lanes: int) -> tuple[int, int]:
-    """Its first channel, and those that remain, for `lanes_for_run` and a kernel that only writes.
+def channel_vector_at(channel: int, channels: int, lanes: int) -> tuple[int, int]:
+    """The (first channel, remaining count) of a vector. `lanes` comes from `lanes_for_partial`.
 
-    A last long vector is moved back over the one before it, which spares the inner loops a branch.
+    A last wide vector is shifted back to overlap the previous one, which saves a branch in the
+    inner loops. So the kernel must overwrite its result, and not add to it.
     """
-    if lanes > SHORT_RUN_LANES:
+    if lanes > SHORT_LANES:
         return minimum(channel, channels - lanes), lanes
     return channel, channels - channel
 
@@ -116,26 +123,30 @@ def column_taps(window: Window, column: int, images: Array) -> Taps:
 
 
 @inline
-def pixels_from(
+def pixel_group_at(
     window: Window, column: int, columns: int, images: Array, sums: int
 ) -> tuple[int, int, int, Taps]:
-    """For a kernel of several `sums`: their first column, how many differ, their step and taps.
+    """Pick `sums` adjacent result pixels, including `column`, for a kernel to compute at once.
 
-    They cover `column`, and move back over earlier ones rather than reach pixels with other taps,
-    as at an edge. If they cannot, all the sums are of that one pixel. Their step is then 0, as it
-    is in any broadcast row, so only the count tells.
+    Return (first column, number of distinct pixels, input step in bytes, taps). The pixels must
+    all have the same taps on the image, so near an edge they shift back over earlier columns.
+    If no shift works, all the sums compute `column` itself: the count is 1 and the step is 0.
+    Detect that case by the count, since a broadcast row also has a step of 0.
     """
     taps = column_taps(window, column, images)
     for start in range(minimum(column, columns - sums), maximum(column - sums, -1), -1):
-        own = column_taps(window, start, images)
-        if own[1:] == taps[1:] == column_taps(window, start + sums - 1, images)[1:]:
-            return start, sums, window.column_stride * images.strides[3], own
+        start_taps = column_taps(window, start, images)
+        if start_taps[1:] == taps[1:] == column_taps(window, start + sums - 1, images)[1:]:
+            return start, sums, window.column_stride * images.strides[3], start_taps
     return column, 1, 0, taps
 
 
 @inline
-def columns_meeting(window: Window, across: int, start: int, stop: int, images: Array) -> Taps:
-    """A tap's pixel for column 0, and those of columns [start, stop) where it is on the image."""
+def columns_with_tap(window: Window, across: int, start: int, stop: int, images: Array) -> Taps:
+    """The result columns in [start, stop) whose tap `across` is on the image.
+
+    Return (that tap's input pixel for column 0, first column, end column).
+    """
     left = across * window.column_dilation - window.left
     _, first, end = _taps_inside(left, stop, window.column_stride, images.shape[3])
     return left, maximum(first, start), end
@@ -143,11 +154,11 @@ def columns_meeting(window: Window, across: int, start: int, stop: int, images: 
 
 @inline
 def windows_over(position: int, span: int, stride: int, count: int) -> tuple[int, int]:
-    """Which of `count` windows span a position, which counts from the padding's edge."""
+    """The [first, end) of the `count` windows that span `position`, in padded coordinates."""
     return maximum((position - span) // stride + 1, 0), minimum(position // stride + 1, count)
 
 
 @inline
-def has_joined_taps(window: Window, images: Array, channels: int) -> bool:
-    """Whether a group's channels run on from one tap of a row into the next."""
+def has_contiguous_taps(window: Window, images: Array, channels: int) -> bool:
+    """Whether a row's taps, of `channels` channels each, form one contiguous run in memory."""
     return bool(images.strides[3] * window.column_dilation == channels * images.itemsize)

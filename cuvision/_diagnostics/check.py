@@ -1,4 +1,4 @@
-"""Each op on each backend, against the CPU in float64."""
+"""Checking each op on each backend against its float64 result on the CPU."""
 
 import dataclasses
 import math
@@ -11,7 +11,7 @@ import numpy as np
 from cuvision._core.dtypes import FLOAT64, Array, DType, is_float
 from cuvision._diagnostics.samples import Sample
 
-# As a share of the largest value. A half result is rounded once, but for a GPU's convolutions.
+# Fractions of the largest value. A half result is rounded only once, except in GPU convolutions.
 TOLERANCES = {"float32": 1e-4, "float16": 2**-9, "bfloat16": 2**-7}
 _NAME_WIDTH, _CELL_WIDTH = 31, 18
 
@@ -69,5 +69,5 @@ def _difference(result: Array, expected: Array) -> float:
     if result.shape != expected.shape or not is_float(expected.dtype):
         return 0.0 if np.array_equal(result, expected) else math.inf
     result, expected = result.astype(FLOAT64), expected.astype(FLOAT64)
-    share = float(np.abs(result - expected).max() / np.abs(expected).max())
-    return math.inf if math.isnan(share) else share
+    error = float(np.abs(result - expected).max() / np.abs(expected).max())
+    return math.inf if math.isnan(error) else error

@@ -23,15 +23,15 @@ class Info:
     Attributes
     ----------
     versions : dict
-        Of cuvision, Python, and each package that cuvision can use and is installed.
+        Of cuvision, Python, and each installed package that cuvision can use.
     backends : tuple of str
-        Those that can run.
+        The backends that can run.
     missing : dict
-        For each of the others, why it cannot.
+        For each backend that cannot run, the reason.
     devices : dict
         For each backend that can run, a tuple with the name of each device.
     threads : int or None
-        As `get_num_threads` gives, or None if its setting is bad.
+        The value of `get_num_threads`, or None if ``CUVISION_NUM_THREADS`` is invalid.
     cache : dict
         For each backend that can run, the folder that new kernels go to, or None.
 
@@ -77,7 +77,7 @@ def info() -> Info:
     for backend, probe in probes.items():
         try:
             devices[backend], cache[backend] = probe()
-        except Exception as error:  # a broken install can raise anything, and this is its report
+        except Exception as error:  # a broken install can raise anything; report it
             missing[backend] = " ".join(str(error).split()) or type(error).__name__
     try:
         threads = get_num_threads()
@@ -95,12 +95,9 @@ def _versions() -> dict[str, str]:
 
 
 def _probe_cpu() -> tuple[tuple[str, ...], Path | None]:
-    load("cuvision._cpu.jit")  # which refuses NUMBA_DISABLE_JIT
-    numba, binding, cache = map(load, ("numba", "llvmlite.binding", "cuvision._cpu.cache"))
-    get_num_threads()
-    target = numba.config.CPU_NAME or binding.get_host_cpu_name()
-    folder = next(filter(_is_writable, cache.cache_folders()), None)
-    return (f"{target} on {binding.get_process_triple()}",), folder
+    jit, cache = load("cuvision._cpu.jit"), load("cuvision._cpu.cache")
+    get_num_threads()  # raises for a bad setting
+    return (jit.target_name(),), next(filter(_is_writable, cache.cache_folders()), None)
 
 
 def _probe_gpu() -> tuple[tuple[str, ...], Path | None]:
@@ -133,6 +130,6 @@ def _probe_gpu() -> tuple[tuple[str, ...], Path | None]:
 
 
 def _is_writable(folder: Path) -> bool:
-    """Whether it is, or could be made."""
+    """Whether `folder` is writable, or could be created."""
     nearest = next(each for each in (folder, *folder.absolute().parents) if os.path.exists(each))
     return nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)

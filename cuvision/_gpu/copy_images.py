@@ -3,16 +3,16 @@
 from typing import NamedTuple
 
 from cuvision._core.dtypes import Array
-from cuvision._gpu.images import describe_result, real_options
-from cuvision._gpu.items import THREADS, grid_of
-from cuvision._gpu.loader import blocks_for, load_kernel
+from cuvision._gpu.images import compute_type_options, describe_result
+from cuvision._gpu.loader import ceil_div, load_kernel
 from cuvision._gpu.sources import constant
+from cuvision._gpu.thread_index import THREADS, grid_of
 
-_TILE_CHANNELS = constant("copy_images", "TILE_CHANNELS")
-_TILE_PIXELS = constant("copy_images", "TILE_PIXELS")
+_TILE_CHANNELS = constant("common/copy_images", "TILE_CHANNELS")
+_TILE_PIXELS = constant("common/copy_images", "TILE_PIXELS")
 
 
-class Tiles(NamedTuple):
+class CopyTiles(NamedTuple):
     count: int  # type: ignore[assignment]
     pixels: int
     channels: int
@@ -23,8 +23,8 @@ class Tiles(NamedTuple):
 def copy_images(source: Array, target: Array, bias: Array | None) -> None:
     count, channels, height, width = source.shape
     pixels = count * height * width
-    tiles = blocks_for(pixels, _TILE_PIXELS) * blocks_for(channels, _TILE_CHANNELS)
-    load_kernel("copy_images", "copy_images", **real_options(source, source.dtype, target))(
+    tiles = ceil_div(pixels, _TILE_PIXELS) * ceil_div(channels, _TILE_CHANNELS)
+    load_kernel("common/copy_images", **compute_type_options(source, source.dtype, target))(
         grid_of(tiles), (THREADS,), source, describe_result(source, 1), target,
-        describe_result(target, 1), Tiles(tiles, pixels, channels, height, width), bias,
+        describe_result(target, 1), CopyTiles(tiles, pixels, channels, height, width), bias,
     )  # fmt: skip

@@ -1,8 +1,9 @@
-"""Calls on other libraries' GPU arrays, ordered against all that their owners do.
+"""Calls on other libraries' GPU arrays, ordered with the streams of those libraries (the owners).
 
-A call whose result is torch's runs on torch's current stream, with torch's allocator. Any other
-runs on CuPy's. An owner whose stream is known waits for the call on the device. For the rest, the
-host waits: they might read `out`, or free or overwrite an input, as soon as the call returns.
+A call whose result is a torch tensor runs on torch's current stream, with torch's allocator. Any
+other call runs on CuPy's stream. An owner might read `out`, or free or overwrite an input, as soon
+as the call returns. So the owner's stream is made to wait for the call's kernels. If that stream is
+unknown, the host waits for them instead.
 """
 
 import collections
@@ -15,47 +16,50 @@ from typing import Any
 import cupy
 import numpy as np
 
+from cuvision._core.dispatch.entries import ArrayRecord, Entry
+from cuvision._core.dispatch.operation import export_result, first_array, is_foreign_array
+from cuvision._core.dispatch.results import with_arrays
 from cuvision._core.dtypes import Array
-from cuvision._core.frameworks import is_immutable
-from cuvision._core.interchange import share_array
-from cuvision._core.operation import Operation, first_array, hand_back, is_foreign_array
+from cuvision._core.interop.export import is_immutable
+from cuvision._core.interop.view import share_array
 from cuvision._core.outputs import write_error
-from cuvision._core.results import with_arrays
 from cuvision._gpu import torch_tensors
 from cuvision._gpu.streams import on_stream, order
 from cuvision._gpu.torch_tensors import is_cuda_tensor
 
-# By device: results that JAX or TensorFlow has dropped, but may still have kernels queued on.
+# By device: results that JAX or TensorFlow has dropped, but that queued kernels may still read.
 _dropped: dict[int, collections.deque[Array]] = collections.defaultdict(collections.deque)
 
 
 def call_with_foreign_arrays(
-    op: Operation, args: tuple[Any, ...], kwargs: dict[str, Any], call: Callable[..., Any]
+    op: Entry, args: tuple[Any, ...], kwargs: dict[str, Any], call: Callable[..., Any]
 ) -> Any:
-    """`call` takes the same with CuPy's views for the arrays, and why any is read-only."""
+    """Run ``call(op, args, kwargs, write_errors)`` on CuPy views of the arrays."""
     first, out = first_array(op, args, kwargs), kwargs.get("out")
     result_like = first if out is None else out
     if is_cuda_tensor(result_like):
         device = result_like.get_device()
         allocator = functools.partial(torch_tensors.allocate, device)
         with (
-            on_stream(device, torch_tensors.current_stream(device)) as cupys,
+            on_stream(device, torch_tensors.current_stream(device)) as previous,
             cupy.cuda.using_allocator(allocator),
         ):
-            result = _Views(op, cupys.ptr).run(call, args, kwargs)
+            result = _ForeignViews(op, previous.ptr).run(call, args, kwargs)
         return with_arrays(result, torch_tensors.as_tensor)
-    result = _Views(op, None).run(call, args, kwargs)
+    result = _ForeignViews(op, None).run(call, args, kwargs)
     if not is_immutable(result_like):
         return result
-    return with_arrays(result, lambda array: hand_back(op, args, kwargs, _held_when_dropped(array)))
+    return with_arrays(
+        result, lambda array: export_result(op, args, kwargs, _held_when_dropped(array))
+    )
 
 
-class _Views:
+class _ForeignViews:
     """CuPy's views of one call's arrays, and the streams of their owners."""
 
-    def __init__(self, op: Operation, cupys_stream: int | None) -> None:
-        """`cupys_stream` is None if the call itself runs on it."""
-        self._op, self._cupys_stream = op, cupys_stream
+    def __init__(self, op: Entry, cupy_stream: int | None) -> None:
+        """`cupy_stream` is CuPy's own current stream, or None if the call runs on that stream."""
+        self._op, self._cupy_stream = op, cupy_stream
         self._write_errors: dict[int, str] = {}
         self._streams: dict[int, set[int | None]] = {}  # by device; None for an unknown one
 
@@ -70,11 +74,11 @@ class _Views:
             self._for_each_device(_make_owners_wait)
 
     def _for_each_device(self, act: Callable[[Any, set[int | None]], None]) -> None:
-        """There is one, unless the call is about to be refused."""
+        """Call ``act(our stream, owners' streams)`` on each device. A valid call has only one."""
         for device, owners in self._streams.items():
             with cupy.cuda.Device(device):
                 ours = cupy.cuda.get_current_stream()
-                # A capture runs nothing, and may not wait outside itself.
+                # A graph capture runs nothing, and may not wait on a stream outside the capture.
                 if owners != {ours.ptr} and not ours.is_capturing():
                     act(ours, owners)
 
@@ -82,15 +86,17 @@ class _Views:
         if name not in self._op.arrays:
             return value
         if isinstance(value, list | tuple):
-            return [self._view(f"{name}[{place}]", entry) for place, entry in enumerate(value)]
+            return [self._view(f"{name}[{index}]", entry) for index, entry in enumerate(value)]
         return self._view(name, value)
 
     def _view(self, name: str, value: Any) -> Any:
         stream: int | None
+        if isinstance(value, ArrayRecord):
+            return value.map_arrays(functools.partial(self._view, name))
         if isinstance(value, cupy.ndarray):
-            if self._cupys_stream is None:
+            if self._cupy_stream is None:
                 return value
-            view, stream, is_writable = value, self._cupys_stream, True
+            view, stream, is_writable = value, self._cupy_stream, True
         elif is_cuda_tensor(value):
             view = torch_tensors.view_tensor(self._op.name, name, value)
             stream, is_writable = torch_tensors.current_stream(view.data.device_id), True
@@ -107,7 +113,10 @@ class _Views:
 
 
 def _wait_for_owners(ours: Any, owners: set[int | None]) -> None:
-    """An owner whose stream is unknown has done this for us, in its DLPack export."""
+    """Make our stream wait for each owner's stream.
+
+    An unknown stream (None) is skipped, since the DLPack export has already ordered it.
+    """
     for stream in owners:
         if stream is not None:
             order(stream, ours.ptr)
@@ -125,6 +134,7 @@ def _make_owners_wait(ours: Any, owners: set[int | None]) -> None:
 
 
 def _release_after_sync(dropped: collections.deque[Array]) -> None:
+    """Free the dropped results, once the device has finished every kernel that might read them."""
     held = []
     with contextlib.suppress(IndexError):  # other threads add and take too
         while True:
@@ -133,7 +143,7 @@ def _release_after_sync(dropped: collections.deque[Array]) -> None:
 
 
 class _Owner:
-    """Stands for a result's memory, so that its end can be noticed."""
+    """Owns a result's memory, so that a finaliser runs when the result is dropped."""
 
 
 def _held_when_dropped(array: Array) -> Array:

@@ -6,29 +6,32 @@ from typing import Any
 
 import cupy
 
+from cuvision._core.dispatch.placeholders import Placeholder, Variable, derived
+from cuvision._core.dispatch.strides import Axes
 from cuvision._core.dtypes import Array, DType
-from cuvision._core.placeholders import Placeholder, Variable, derived
-from cuvision._core.strides import Axes
-from cuvision._gpu.parameters import Declarations
+from cuvision._gpu.signatures import Declarations
 from cuvision._gpu.sources import compiler_flags, read_source
 
-MOST_BLOCKS_YZ = 65_535
+MAX_BLOCKS_YZ = 65_535
 # ROCm counts a launch's threads along x in 32 bits. This allows for blocks of 256.
-MOST_BLOCKS_X = 2**24 - 1
+MAX_BLOCKS_X = 2**24 - 1
 
 
 class Kernel:
-    """One variant of a kernel in ``<source>.cu``. Calling it adds a launch to its arrays' plan."""
+    """One variant of a kernel in ``<source>.cu``. Calling it adds a launch to its arrays' plan.
 
-    def __init__(self, source: str, name: str, **options: str | int) -> None:
-        code = read_source(source)
+    `name` is needed only if the kernel's name differs from its file's.
+    """
+
+    def __init__(self, source: str, name: str = "", /, **options: str | int) -> None:
+        code, name = read_source(source), name or source.rpartition("/")[2]
         self._kernel = cupy.RawKernel(code, name, compiler_flags(options, cupy.cuda.runtime.is_hip))
         self._converters = Declarations(code, options).converters(name)
 
     def __call__(
         self, grid: Axes, block: Axes, *arguments: Any, also_reads: Iterable[Placeholder] = ()
     ) -> None:
-        """`also_reads` are arrays that the kernel finds by addresses in a record."""
+        """`also_reads` are arrays that the kernel reaches through addresses stored in a record."""
         assert all(grid), "CuPy would run an empty grid as one block"
         typed = [
             derived(convert, value) if type(value) is Variable else convert(value)
@@ -47,7 +50,7 @@ def type_name(dtype: DType) -> str:
     return str(dtype.name)
 
 
-def steps_of(array: Array) -> list[int]:
+def element_strides(array: Array) -> list[int]:
     """Strides in elements, and 0 along an axis of length 1, whose stride may be anything."""
     size = array.itemsize
     return [
@@ -57,21 +60,24 @@ def steps_of(array: Array) -> list[int]:
 
 
 def is_transposed(array: Array) -> bool:
-    """Whether the second last axis lies closer together in memory than the last."""
-    *_, outer, inner = map(abs, steps_of(array))
+    """Whether the second last axis has a smaller step than the last, or the last's step is 0."""
+    *_, outer, inner = map(abs, element_strides(array))
     return 0 < outer < inner or not inner
 
 
-def blocks_for(count: int, per_block: int) -> int:
+def ceil_div(count: int, per_block: int) -> int:
     return -(-count // per_block)
 
 
 def division_magic(divisor: int) -> tuple[int, int]:
-    """For `divided` in ``walk.cuh``: exact for numbers below 2³¹. Larger ones do not use it."""
+    """The (multiplier, shift) of `fast_divide` in ``fast_division.cuh``.
+
+    They are exact for dividends below 2³¹. Larger dividends take a plain 64-bit division.
+    """
     shift = (divisor - 1).bit_length()
-    return blocks_for(1 << 31 + shift, divisor), shift
+    return ceil_div(1 << 31 + shift, divisor), shift
 
 
 def capped_grid(blocks: int) -> tuple[int]:
-    """The grid of a kernel whose blocks step on through whatever one launch cannot cover."""
-    return (min(blocks, MOST_BLOCKS_X),)
+    """The grid of a kernel with a grid-stride loop, which covers any blocks beyond the limit."""
+    return (min(blocks, MAX_BLOCKS_X),)

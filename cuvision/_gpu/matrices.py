@@ -4,14 +4,14 @@ import math
 from typing import NamedTuple
 
 from cuvision._core.checks import rounded
-from cuvision._core.devices import converted, new_array, uploaded
+from cuvision._core.devices import converted, new_array, sent
+from cuvision._core.dispatch.placeholders import Placeholder, derived
 from cuvision._core.dtypes import Array, DType, exact_float_dtype
-from cuvision._core.matrices import Mapping, prepared, prepared_on_host
-from cuvision._core.placeholders import Placeholder, derived
-from cuvision._gpu.loader import blocks_for, load_kernel, steps_of, type_name
+from cuvision._core.matrices import MatrixTransform, prepare_matrices_on_host, prepare_matrix
+from cuvision._gpu.loader import ceil_div, element_strides, load_kernel, type_name
 from cuvision._gpu.sources import constant
 
-_THREADS = constant("prepare_matrices", "THREADS")
+_THREADS = constant("common/prepare_matrices", "THREADS")
 
 
 class Matrices(NamedTuple):
@@ -19,7 +19,7 @@ class Matrices(NamedTuple):
     step: int
 
 
-class Preparation(NamedTuple):
+class MatrixBatch(NamedTuple):
     matrix_step: int
     row_step: int
     column_step: int
@@ -30,28 +30,33 @@ class Preparation(NamedTuple):
 
 
 def describe_matrices(
-    mapping: Mapping, real: DType, beside: Array
+    mapping: MatrixTransform, compute_dtype: DType, like: Array
 ) -> tuple[Array | None, Matrices]:
-    """One matrix on the host goes by value, with no copy to the GPU. Any others are a table."""
-    given, inverts, shift = mapping
-    in_table = Matrices((0,) * 9, 9 if len(given) > 1 else 0)
-    if type(given) is not Placeholder:
-        if len(given) == 1:
-            return None, derived(_by_value, given, inverts, shift, real)
-        table = derived(prepared_on_host, derived(Mapping, *mapping), real)
-        return uploaded(table, beside), in_table
-    given = converted(given, exact_float_dtype(given.dtype))
-    table = new_array(given, (len(given), 9), real)
-    job = Preparation._make((*steps_of(given), shift, *given.shape[:2], inverts))
+    """The (table, `Matrices`) arguments of a kernel that uses ``matrices.cuh``.
+
+    A single host matrix goes by value, with no table. Otherwise the table is [B, 9].
+    """
+    matrices, inverts, shift = mapping
+    in_table = Matrices((0,) * 9, 9 if len(matrices) > 1 else 0)
+    if type(matrices) is not Placeholder:
+        if len(matrices) == 1:
+            return None, derived(_by_value, matrices, inverts, shift, compute_dtype)
+        table = derived(prepare_matrices_on_host, derived(MatrixTransform, *mapping), compute_dtype)
+        return sent(table, like, matrices), in_table
+    matrices = converted(matrices, exact_float_dtype(matrices.dtype))
+    table = new_array(matrices, (len(matrices), 9), compute_dtype)
+    batch = MatrixBatch._make((*element_strides(matrices), shift, *matrices.shape[:2], inverts))
     launch = load_kernel(
-        "prepare_matrices", "prepare_matrices", MATRIX=type_name(given.dtype), REAL=type_name(real)
+        "common/prepare_matrices",
+        MATRIX=type_name(matrices.dtype),
+        REAL=type_name(compute_dtype),
     )
-    launch((blocks_for(len(given), _THREADS),), (_THREADS,), given, job, table)
+    launch((ceil_div(len(matrices), _THREADS),), (_THREADS,), matrices, batch, table)
     return table, in_table
 
 
-def _by_value(matrix: Array, inverts: bool, shift: float, real: DType) -> Matrices:
-    entries = prepared(matrix.ravel().tolist(), inverts, shift)
+def _by_value(matrix: Array, inverts: bool, shift: float, compute_dtype: DType) -> Matrices:
+    entries = prepare_matrix(matrix.ravel().tolist(), inverts, shift)
     if not math.hypot(*entries) < 1e38:  # a float32 may not hold them
-        entries = tuple(rounded(entry, real) for entry in entries)
+        entries = tuple(rounded(entry, compute_dtype) for entry in entries)
     return Matrices(entries, 0)

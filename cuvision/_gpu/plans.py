@@ -1,8 +1,8 @@
 """Plans: all that a call does on a GPU, worked out once for a geometry and then repeated.
 
 An op runs once on placeholders. Its checks pass or raise, and its allocations, launches and CuPy
-calls are noted here as steps. A call then only runs the steps, on its own pointers and values.
-Those live in a list of *slots*: first the arguments' pointers, and then whatever the steps use.
+calls are recorded here as steps. A call then only runs the steps, on its own pointers and values.
+The steps work on a list of *slots*: first the arguments' pointers, and then everything else.
 """
 
 import ctypes
@@ -13,15 +13,15 @@ from typing import Any, TypeAlias
 
 import cupy
 
+from cuvision._core.dispatch.placeholders import ALIGNMENT, Buffer, Placeholder, Variable
+from cuvision._core.dispatch.result_allocator import allocate_result
+from cuvision._core.dispatch.results import unpacked
+from cuvision._core.dispatch.strides import Axes, c_strides
 from cuvision._core.dtypes import DType
-from cuvision._core.lending import borrow
-from cuvision._core.placeholders import ALIGNMENT, Buffer, Placeholder, Variable
-from cuvision._core.results import unpacked
-from cuvision._core.strides import Axes, c_strides
 
 Slots: TypeAlias = list[Any]
 Step: TypeAlias = Callable[[Slots], None]
-# A variable's slot and sources, its function, and what reads that function's arguments.
+# A derived variable: (its slot, its sources' bit mask, its function, a reader of the arguments).
 _Derivation: TypeAlias = tuple[int, int, Callable[..., Any], Callable[[Slots], Sequence[Any]]]
 
 
@@ -49,7 +49,7 @@ class Plan:
         return self._finish(slots)
 
     def _with_values(self, latest: Slots, values: list[Any]) -> Slots:
-        """Only what comes from a value that has changed is computed again."""
+        """A copy of the `latest` slots with new `values`. Only what they change is recomputed."""
         slots, changed = latest.copy(), 0
         for number, slot in enumerate(self._value_slots):
             if slots[slot] != values[number]:
@@ -62,7 +62,7 @@ class Plan:
 
 
 class Planner:
-    """Notes the steps of a call on `device` that has `pointers` GPU arrays for arguments."""
+    """Records the steps of a call on `device`. `pointers` is the number of GPU array arguments."""
 
     def __init__(self, device: Any, pointers: int) -> None:
         self.device = device
@@ -75,7 +75,7 @@ class Planner:
         self._temporaries: set[int] = set()  # slots to empty after their last use
 
     def value(self, example: Any) -> Variable:
-        """The next of the values that each call gives."""
+        """A variable for the next of the host values that each call supplies."""
         variable = Variable(self, self._new_slot(example), 1 << len(self.value_slots), example)
         self.value_slots.append(variable.slot)
         return variable
@@ -86,35 +86,38 @@ class Planner:
         return array
 
     def adopt(self, array: Variable, shape: Axes, dtype: DType) -> Placeholder:
-        """A placeholder for the C-contiguous array that a `call` gave."""
+        """A placeholder for the C-contiguous array that a `call` step returns."""
         return self._dense(self.call(operator.attrgetter("data"), array).slot, shape, dtype)
 
     def derive(self, function: Callable[..., Any], *arguments: Any) -> Variable:
-        """A function of variables and constants, which runs before any kernel if it can."""
-        sources: list[Any] = [given.sources for given in arguments if type(given) is Variable]
+        """A variable for ``function(*arguments)``, where each argument is a variable or a constant.
+
+        It is computed before the plan's steps, unless it depends on the result of a step.
+        """
+        sources: list[Any] = [arg.sources for arg in arguments if type(arg) is Variable]
         if None in sources:
             return self.call(function, *arguments)
         read_arguments = _reader_of(list(map(self._slot_of, arguments)))
         example = function(*read_arguments(self.slots))
-        slot, joined = self._new_slot(example), functools.reduce(operator.or_, sources)
-        self.derivations.append((slot, joined, function, read_arguments))
-        return Variable(self, slot, joined, example)
+        slot, all_sources = self._new_slot(example), functools.reduce(operator.or_, sources)
+        self.derivations.append((slot, all_sources, function, read_arguments))
+        return Variable(self, slot, all_sources, example)
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Variable:
         """A step in which `function` gets a CuPy array for each placeholder."""
         used, result = list(map(self._slot_of, arguments)), self._new_temporary()
         read_arguments, new_view = _reader_of(used), cupy.ndarray
         views = [
-            (place, given.shape, given.dtype, given.offset if given.size else 0, given.strides)
-            for place, given in enumerate(arguments)
-            if type(given) is Placeholder
+            (index, arg.shape, arg.dtype, arg.offset if arg.size else 0, arg.strides)
+            for index, arg in enumerate(arguments)
+            if type(arg) is Placeholder
         ]
 
         def step(slots: Slots) -> None:
-            given = list(read_arguments(slots))
-            for place, shape, dtype, offset, strides in views:
-                given[place] = new_view(shape, dtype, given[place] + offset, strides)
-            slots[result] = function(*given)
+            args = list(read_arguments(slots))
+            for index, shape, dtype, offset, strides in views:
+                args[index] = new_view(shape, dtype, args[index] + offset, strides)
+            slots[result] = function(*args)
 
         self._calls.add(len(self._steps))
         self._steps.append((step, [*used, result]))
@@ -122,14 +125,14 @@ class Planner:
 
     def on_addresses(self, function: Callable[..., Any], *arrays: Placeholder) -> Variable:
         """A step in which `function` gets the address of each array."""
-        places = [(array.buffer.slot, array.offset) for array in arrays]
+        pointers = [(array.buffer.slot, array.offset) for array in arrays]
         result = self._new_slot(None)
 
         def step(slots: Slots) -> None:
-            slots[result] = function(*[slots[slot].ptr + offset for slot, offset in places])
+            slots[result] = function(*[slots[slot].ptr + offset for slot, offset in pointers])
 
         self._calls.add(len(self._steps))
-        self._steps.append((step, [slot for slot, _ in places]))
+        self._steps.append((step, [slot for slot, _ in pointers]))
         return Variable(self, result)
 
     def read_count(self, count: Placeholder) -> Variable:
@@ -151,23 +154,23 @@ class Planner:
     def launch(
         self, kernel: Any, grid: Axes, block: Axes, arguments: list[Any], also_reads: Iterable[Any]
     ) -> None:
-        """`also_reads` are arrays that the kernel finds by their addresses in a record."""
+        """`also_reads` are arrays that the kernel reaches through addresses stored in a record."""
         used = list(map(self._slot_of, arguments))
         read_arguments = _reader_of(used)
         offsets = [
-            (place, given.offset)
-            for place, given in enumerate(arguments)
-            if type(given) is Placeholder and given.offset and given.size
+            (index, arg.offset)
+            for index, arg in enumerate(arguments)
+            if type(arg) is Placeholder and arg.offset and arg.size
         ]
 
         def step(slots: Slots) -> None:
             kernel(grid, block, read_arguments(slots))
 
         def step_with_offsets(slots: Slots) -> None:
-            given = list(read_arguments(slots))
-            for place, offset in offsets:
-                given[place] = given[place] + offset
-            kernel(grid, block, given)
+            args = list(read_arguments(slots))
+            for index, offset in offsets:
+                args[index] = args[index] + offset
+            kernel(grid, block, args)
 
         used = [*used, *map(self._slot_of, also_reads)]
         self._steps.append((step_with_offsets if offsets else step, used))
@@ -196,7 +199,10 @@ class Planner:
         return Variable(self, result)
 
     def _slot_of_field(self, field: Any, allocators: dict[int, Step]) -> int:
-        """Where the finished field will be. One that fills its buffer is allocated as it is."""
+        """The slot that will hold a field of the result, as a CuPy array.
+
+        A field that fills its whole buffer is allocated directly as that array, with no view.
+        """
         if type(field) is not Placeholder:
             return self._slot_of(field)
         slot, size = field.buffer.slot, field.size * field.itemsize
@@ -214,12 +220,12 @@ class Planner:
         finished: set[int] = set()
         for at, (step, used) in enumerate(self._steps):
             needed = [allocators.pop(slot) for slot in used if slot in allocators]
-            if finished and (needed or at in self._calls):  # freeing can wait until it matters
+            if finished and (needed or at in self._calls):  # free only ahead of an allocation
                 steps.append(_releaser(finished))
                 finished = set()
             steps += [*needed, step]
             finished |= {slot for slot in used if last_uses[slot] == at} & self._temporaries
-        # What is left was never used: results with no elements, and spare workspace.
+        # No step uses the remaining buffers. Allocate the results (empty ones), but no workspace.
         return steps + [step for slot, step in allocators.items() if slot not in self._temporaries]
 
     def _dense(self, slot: int, shape: Axes, dtype: DType) -> Placeholder:
@@ -241,11 +247,11 @@ class Planner:
         return slot
 
 
-def _reader_of(places: list[int]) -> Callable[[Slots], Sequence[Any]]:
-    if len(places) > 1:
-        return operator.itemgetter(*places)
-    # Given one place, itemgetter would give the bare item.
-    return operator.itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
+def _reader_of(indices: list[int]) -> Callable[[Slots], Sequence[Any]]:
+    if len(indices) > 1:
+        return operator.itemgetter(*indices)
+    # With a single index, itemgetter would return the bare item and not a sequence.
+    return operator.itemgetter(slice(indices[0], indices[0] + 1) if indices else slice(0))
 
 
 def _read_count(pointer: Any) -> int:
@@ -264,7 +270,7 @@ def _workspace_allocator(slot: int, size: int) -> Step:
 
 def _result_allocator(slot: int, array_slot: int, shape: Axes, dtype: DType) -> Step:
     def allocate(slots: Slots) -> None:
-        array = borrow(shape, dtype)
+        array = allocate_result(shape, dtype)
         if array is None or array.data.ptr % ALIGNMENT:
             array = cupy.ndarray(shape, dtype)
         slots[array_slot], slots[slot] = array, array.data

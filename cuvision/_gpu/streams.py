@@ -14,7 +14,7 @@ def stream_at(handle: int) -> Any:
 
 @contextlib.contextmanager
 def on_stream(device: int, handle: int) -> Iterator[Any]:
-    """Make a stream current for a while. Gives the one that it stands in for."""
+    """Make a stream current inside the block. Yields the stream that was current before."""
     with cupy.cuda.Device(device):
         # Leaving a `with stream:` block would also undo the caller's own `stream.use()`.
         previous = cupy.cuda.get_current_stream()
@@ -26,7 +26,7 @@ def on_stream(device: int, handle: int) -> Iterator[Any]:
 
 
 def order(first: int, then: int) -> None:
-    """Have the stream `then` wait for the work that is on `first` now. The host does not wait."""
+    """Make stream `then` wait for the work now queued on stream `first`. The host does not wait."""
     if first != then:
         reached = cupy.cuda.Event(disable_timing=True)
         cupy.cuda.runtime.eventRecord(reached.ptr, first)

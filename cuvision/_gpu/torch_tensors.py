@@ -11,12 +11,12 @@ import cupy
 import numpy as np
 
 from cuvision._core.dtypes import Array, DType, bfloat16, dtype_name
-from cuvision._core.frameworks import is_instance
-from cuvision._core.interchange import dense_array_error, ready_torch
+from cuvision._core.interop.export import is_instance
+from cuvision._core.interop.view import dense_array_error, ready_torch
 
 
 class _TorchMemory(cupy.cuda.UnownedMemory):  # type: ignore[misc]
-    tensor: Any  # of bytes
+    tensor: Any  # the uint8 tensor that owns the memory
 
 
 def is_cuda_tensor(value: Any) -> bool:
@@ -28,7 +28,10 @@ def current_stream(device: int) -> int:
 
 
 def allocate(device: int, size: int) -> Any:
-    """torch knows which stream may reuse this memory, and keeps it for a graph that captures it."""
+    """Allocate through torch, which knows which stream may reuse the memory.
+
+    torch also keeps the memory for a CUDA graph that captures it.
+    """
     torch = sys.modules["torch"]
     tensor = torch.empty(size, dtype=torch.uint8, device=device)
     memory = _TorchMemory(tensor.data_ptr(), size, None, device)
@@ -37,7 +40,7 @@ def allocate(device: int, size: int) -> Any:
 
 
 def view_tensor(op: str, name: str, tensor: Any) -> Array:
-    """DLPack would take several times as long, and wait on streams."""
+    """A CuPy view of a tensor. DLPack would take several times as long, and wait on streams."""
     tensor = ready_torch(op, name, tensor)
     try:
         dtype, address, steps = _numpy_dtype(op, tensor.dtype), tensor.data_ptr(), tensor.stride()
@@ -52,7 +55,10 @@ def view_tensor(op: str, name: str, tensor: Any) -> Array:
 
 
 def as_tensor(array: Array) -> Any:
-    """For memory from `allocate`. The storage is torch's own, so `record_stream` works on it."""
+    """A tensor for an array in memory from `allocate`.
+
+    Its storage belongs to torch, so `record_stream` works on it.
+    """
     memory, size = array.data.mem, array.itemsize
     elements = memory.tensor.view(_torch_dtype(array.dtype))
     steps = [stride // size for stride in array.strides]

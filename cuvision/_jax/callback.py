@@ -1,4 +1,4 @@
-"""Running an op on XLA's buffers, on the thread and the stream that XLA calls it with."""
+"""Running an op on XLA's buffers, on the thread and the stream that XLA provides."""
 
 import contextlib
 import math
@@ -9,35 +9,40 @@ from typing import Any
 import jax
 
 from cuvision._core.allocation import address_of
-from cuvision._core.casting import autocast
+from cuvision._core.autocast import autocast
+from cuvision._core.dispatch.entries import Batching, Entry
+from cuvision._core.dispatch.result_allocator import using_result_allocator
 from cuvision._core.dtypes import Array, DType
-from cuvision._core.interchange import HOST_DEVICES, import_cupy, view_array
-from cuvision._core.lending import lending
+from cuvision._core.interop.view import HOST_DEVICES, import_cupy, view_array
 from cuvision._core.loading import load
-from cuvision._jax.mapping import Call, Fold, unmapped
+from cuvision._jax.vmap import Call, unmapped
 
-# XLA may call back on a thread that is inside a block, after the result's type has been settled.
+# XLA may call back on a thread that is inside `autocast`, after tracing has fixed the result type.
 NO_AUTOCAST = autocast(enabled=False)
 
 
 @dataclass(frozen=True)
 class Callback:
-    """For `buffer_callback`. Equal ones share a program, so calls outside `jit` compile once."""
+    """Runs an op for `buffer_callback`.
 
-    function: Callable[..., Any]
+    Equal callbacks share a compiled program, so calls outside `jit` compile only once.
+    """
+
+    op: Entry
     options: tuple[tuple[str, Any], ...]
     rank: int  # of the first result, before `vmap` adds axes
-    fold: Fold | None
+    batching: Batching
 
     def __call__(self, context: Any, results: list[Any], arrays: dict[str, Any]) -> None:
-        op = self.function.__name__
+        op = self.op.name
         with _on_stream(op, context, results[0]), NO_AUTOCAST:
             arrays, results = jax.tree.map(
                 lambda buffer: view_array(op, "the data", buffer), (arrays, results)
             )
-            whole = Call(results[0].ndim - self.rank, arrays, dict(self.options), results)
-            for call in unmapped(whole, self.fold):
-                _run(self.function, call)
+            mapped = Call(results[0].ndim - self.rank, arrays, dict(self.options), results)
+            unbatched = (self.op.forward or self.op).unbatched
+            for call in unmapped(mapped, self.batching, unbatched):
+                _run(self.op.public, call)
 
 
 @contextlib.contextmanager
@@ -52,23 +57,23 @@ def _on_stream(op: str, context: Any, buffer: Any) -> Iterator[None]:
 
 
 def _run(function: Callable[..., Any], call: Call) -> None:
-    """Fill the call's results: in place where kernels write their type, or else with a copy."""
-    spare = list(call.results)
+    """Fill XLA's result buffers: in place if the op allocates their size and type, else by copy."""
+    unused = list(call.results)
 
-    def lend(shape: tuple[int, ...], dtype: DType) -> Array | None:
-        for place, result in enumerate(spare):
+    def allocate(shape: tuple[int, ...], dtype: DType) -> Array | None:
+        for index, result in enumerate(unused):
             if (result.size, result.dtype) == (math.prod(shape), dtype):
-                return spare.pop(place).reshape(shape)
+                return unused.pop(index).reshape(shape)
         return None
 
-    with lending(lend):
+    with using_result_allocator(allocate):
         values = jax.tree.leaves(function(**call.arrays, **call.options))
     addresses = [address_of(result) for result in call.results]
-    strays = [
-        # One that was lent another's memory must leave it before that is written.
+    to_copy = [
+        # A value that sits in another result's buffer must be copied before that is overwritten.
         (result, value.copy() if address_of(value) in addresses else value)
         for result, value in zip(call.results, values, strict=True)
         if address_of(value) != address_of(result)
     ]
-    for result, value in strays:
+    for result, value in to_copy:
         result[...] = value

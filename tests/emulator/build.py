@@ -1,6 +1,6 @@
 """Builds the stand-in for the ROCm libraries that CuPy's wheel links to.
 
-Usage: build.py FOLDER, where FOLDER/packages holds that wheel's contents.
+Usage: build.py PACKAGES OUTPUT, where PACKAGES holds that wheel's contents.
 """
 
 import os
@@ -34,10 +34,9 @@ def find_imports(packages):
     return libraries, functions
 
 
-def build(folder):
-    libraries, functions = find_imports(folder / "packages")
-    output = folder / "lib"
-    output.mkdir(exist_ok=True)
+def build(packages, output):
+    libraries, functions = find_imports(packages)
+    output.mkdir(parents=True, exist_ok=True)
 
     # Each function gets a weak stub that fails loudly, and the real ones override theirs.
     stubs = output / "stubs.cpp"
@@ -69,4 +68,4 @@ def build(folder):
 
 
 if __name__ == "__main__":
-    build(Path(sys.argv[1]))
+    build(*map(Path, sys.argv[1:]))

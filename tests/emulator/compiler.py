@@ -4,7 +4,6 @@ import ctypes
 import functools
 import hashlib
 import os
-import re
 import subprocess
 import tempfile
 from pathlib import Path
@@ -12,7 +11,11 @@ from pathlib import Path
 import cupy
 import numpy as np
 
+from cuvision._gpu.signatures import find_kernels
+
 FOLDER = Path(os.environ["CUVISION_EMULATOR"])
+_KERNELS = FOLDER / "kernels"  # a link into the cache that checkouts share
+_COMPILER = os.environ.get("EMULATOR_CXX", "g++")
 INCLUDE = Path(__file__).with_name("include")
 
 _FLAGS = ["-std=c++17", "-shared", "-fPIC", "-O1", "-mf16c", "-ffp-contract=off", "-w"]
@@ -26,8 +29,6 @@ _CHECKS = [
     "--param=tsan-instrument-func-entry-exit=0",
 ]
 _LIBRARIES = ["-nodefaultlibs", str(FOLDER / "lib/libamdhip64.so.7"), "-lm", "-lc", "-lgcc"]
-
-_KERNEL = re.compile(r"__global__\s+void\s+(?:__launch_bounds__\((.*?)\)\s*)?(\w+)\s*\(")
 
 
 class _Kernel(ctypes.Structure):
@@ -79,8 +80,10 @@ def _spell(kind, size):
 
 
 @functools.cache
-def _headers_digest():
-    return hashlib.sha256(b"".join(map(Path.read_bytes, sorted(INCLUDE.rglob("*.h"))))).hexdigest()
+def _toolchain_digest():
+    version = subprocess.check_output([_COMPILER, "--version"])
+    headers = map(Path.read_bytes, sorted(INCLUDE.rglob("*.h")))
+    return hashlib.sha256(version + b"".join(headers)).hexdigest()
 
 
 def compile_module(source, options=(), **_settings):
@@ -92,9 +95,9 @@ def compile_module(source, options=(), **_settings):
     flags = (*_FLAGS, *(["-fwrapv", "-fpermissive"] if is_cupys else _CHECKS))
     own = [option for option in options if option.startswith(("-D", "-I"))]
     source += "".join(
-        f"\nEMULATOR_EXPORT({name}, {bounds})" for bounds, name in _KERNEL.findall(source)
+        f"\nEMULATOR_EXPORT({name}, {head.bounds})" for name, head in find_kernels(source).items()
     )
-    library = FOLDER / "kernels" / f"{_digest(source, flags, own)}.so"
+    library = _KERNELS / f"{_digest(source, flags, [*map(_in_cache, own)])}.so"
     if not library.exists():
         header = [f"-I{_precompiled_header(flags).parent}", f"-I{INCLUDE}", "-include", "device.h"]
         _compile(
@@ -105,13 +108,18 @@ def compile_module(source, options=(), **_settings):
     return module
 
 
+def _in_cache(option):
+    """CuPy's own headers, by a path that is the same from every checkout."""
+    return os.path.realpath(option[2:]) if option.startswith("-I") else option
+
+
 def _digest(*facts):
-    return hashlib.sha256(repr((facts, _headers_digest())).encode()).hexdigest()[:32]
+    return hashlib.sha256(repr((facts, _toolchain_digest())).encode()).hexdigest()[:32]
 
 
 def _precompiled_header(flags):
     """Parsing the standard headers would be half of a kernel's time."""
-    header = FOLDER / "kernels" / _digest(flags) / "device.h.gch"
+    header = _KERNELS / _digest(flags) / "device.h.gch"
     if not header.exists():
         _compile([*flags, "-c", "-x", "c++-header", INCLUDE / "device.h"], header)
     return header
@@ -121,7 +129,7 @@ def _compile(arguments, target, source=""):
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
         draft = Path(scratch, target.name)
-        command = [os.environ.get("EMULATOR_CXX", "g++"), *arguments, "-o", draft]
+        command = [_COMPILER, *arguments, "-o", draft]
         done = subprocess.run(command, input=source, capture_output=True, text=True)
         if done.returncode:
             raise cupy.cuda.compiler.CompileException(

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import functools
 import gc
+import itertools
 import os
 from types import SimpleNamespace
 
@@ -19,6 +20,7 @@ class _Settings(ctypes.Structure):
 
 # NumPy stands in for sorts and matmuls. Each hides launches, so they are counted apart.
 _TOTALS = ("launches", "syncs", "stream_waits", "uploads", "sorts", "matmuls")
+_TOTALS += ("cooperations",)  # barriers, warp operations and atomics, once for each thread
 _GAUGES = ("bytes_in_use", "peak_bytes", "last_device", "last_stream")
 # Only under `counts_sectors`. The bytes are those that differ within each launch.
 _TRAFFIC = ("sectors_read", "sectors_written", "bytes_read", "bytes_written")
@@ -108,3 +110,19 @@ def counting():
     counts.peak_bytes = counters.peak_bytes - before.bytes_in_use
     counts.held_bytes = counters.bytes_in_use - before.bytes_in_use
     counts.device, counts.stream = counters.last_device, counters.last_stream
+
+
+def schedules():
+    """Contexts for each warp size and order of threads. On a card, there is only the card's own.
+
+    If what runs under the first has no barrier, warp operation or atomic, its threads cannot see
+    each other, so the others are left out.
+    """
+    if not IS_ACTIVE:
+        yield contextlib.nullcontext()
+        return
+    before = running_totals().cooperations
+    for warp_size, order in itertools.product(WARP_SIZES, reversed(ORDERS)):
+        yield schedule(warp_size, order)
+        if running_totals().cooperations == before:
+            return

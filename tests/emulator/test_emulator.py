@@ -1,14 +1,16 @@
 """Faults planted in small kernels, to show that the emulator catches each kind."""
 
 import itertools
+import os
 import subprocess
+import sys
 
 import ml_dtypes
 import numpy as np
 import pytest
 
 from tests.emulator import control
-from tests.support import ROOT
+from tests.support.helpers import ROOT
 
 pytestmark = pytest.mark.emulator
 
@@ -255,7 +257,9 @@ def test_run_works_from_any_folder_and_passes_on_the_status(tmp_path):
     (tmp_path / "tests.py").write_text("")  # a user's own module of that name does no harm
     code = "import cupy, cuvision; print(cuvision.nms(cupy.ones((1, 4)), [1], 0.5)); exit(3)"
     command = [ROOT / "tests/emulator/run", "python", "-c", code]
-    done = subprocess.run(
-        command, cwd=tmp_path, env={"PATH": "/usr/bin:/bin"}, capture_output=True, text=True
-    )
+    # These say where the environment and the cache are. Without them, both would be made again.
+    places = {"HOME", "XDG_CACHE_HOME", "CUVISION_DEV_CACHE", "VENV", "EMULATOR_CXX"}
+    env = {name: os.environ[name] for name in places & set(os.environ)}
+    env |= {"PATH": "/usr/bin:/bin", "PYTHON": sys.executable}
+    done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (3, "[0]\n"), done.stderr

@@ -30,7 +30,7 @@ struct Settings {
 };
 
 struct Counters {
-  int64_t launches, syncs, stream_waits, uploads, sorts, matmuls;
+  int64_t launches, syncs, stream_waits, uploads, sorts, matmuls, cooperations;
   int64_t bytes_in_use, peak_bytes, last_device, last_stream;
   int64_t sectors[2], distinct_bytes[2];  // read, and written
 };

@@ -85,6 +85,7 @@ void start_checking(const Launch& request) {
 extern "C" {
 
 void emulator_check_atomic(const void* address, unsigned long size) {
+  ++emulator_counters.cooperations;
   check(address, size, ATOMIC, __builtin_return_address(0));
 }
 

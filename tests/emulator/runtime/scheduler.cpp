@@ -185,7 +185,7 @@ void fault(const char* format, ...) {
 extern "C" int emulator_barrier(int vote, int line) {
   if (barrier_line && barrier_line != line)
     fault("threads wait at different barriers, on lines %d and %d", barrier_line, line);
-  barrier_line = line;
+  barrier_line = line, ++emulator_counters.cooperations;
   votes += vote != 0;
   yield(AT_BARRIER);
   return released_votes;
@@ -195,6 +195,7 @@ extern "C" int emulator_lane() { return now.thread % warpSize; }
 
 extern "C" const Exchange* emulator_exchange(unsigned long long value, bool is_for_all) {
   Warp& warp = warps[now.thread / warpSize];
+  ++emulator_counters.cooperations;
   warp.gathering.present |= 1ull << emulator_lane();
   warp.gathering.value[emulator_lane()] = value;
   yield(AT_EXCHANGE);

@@ -1,0 +1,1 @@
+"""How a public op is described, and how a call reaches its device."""

@@ -1,0 +1,1 @@
+"""Other frameworks' arrays: `view` takes them in, and `export` gives results back."""

@@ -1,0 +1,69 @@
+"""Rotated rectangles. The twin of ``rotated.cuh``, which explains the method."""
+
+import numpy as np
+
+from cuvision._core.dtypes import Array
+from cuvision._cpu.jit import inline
+from cuvision._cpu.simd.math import cos_sin, epsilon, wrap_degrees
+from cuvision._cpu.simd.memory import gather
+from cuvision._cpu.simd.vectors import Vector, cast, magnitude, maximum, minimum, where
+from cuvision._ops.boxes.cpu.axis_aligned import Shape, read_four
+from cuvision._ops.boxes.formats import XYWHR
+
+# The bounding box (4) and the area; x, y, half the width, half the height and the angle; the
+# angle's cosine and sine; and the centre's offset from (x, y), along the width and the height.
+RECTANGLE_FIELDS = 14
+
+
+@inline
+def read_rectangles(boxes: Array, offsets: Vector, box_format: int) -> Shape:
+    x, y, width, height = read_four(boxes, offsets, 0)
+    angle = wrap_degrees(gather(boxes, 4 * boxes.strides[-1], offsets, 1))
+    cos, sin = cos_sin(angle, 0)
+    area, half_width, half_height = width * height, width * 0.5, height * 0.5
+    from_corner = 1 if box_format == XYWHR else 0
+    along, across = half_width * from_corner, half_height * from_corner
+
+    centre_x, centre_y = x + (along * cos + across * sin), y + (across * cos - along * sin)
+    # Pad the bounding box against rounding, even for a box smaller than its coordinates' ulp.
+    slack = (magnitude(x) + magnitude(y) + width + height) * epsilon(x) * 2
+    radius_x = half_width * magnitude(cos) + half_height * magnitude(sin) + slack
+    radius_y = half_width * magnitude(sin) + half_height * magnitude(cos) + slack
+    is_valid = (width > 0) & (area > 0) & (area + radius_x < np.inf)
+    radius_x, area = where(is_valid, radius_x, -np.inf), where(is_valid, area, cast(0, area))
+    return (
+        centre_x - radius_x, centre_y - radius_y, centre_x + radius_x, centre_y + radius_y, area,
+        x, y, half_width, half_height, angle, cos, sin, along, across,
+    )  # fmt: skip
+
+
+@inline
+def rectangle_intersection(small: Shape, large: Shape) -> Vector:
+    """The area of the intersection, computed in the frame where `small` is centred and upright."""
+    small_x, small_y, right, bottom, small_angle = small[5:10]
+    small_cos, small_sin, small_along, small_across = small[10:]
+    x, y, half_width, half_height, angle, _, _, along, across = large[5:]
+    left, top = 0 - right, 0 - bottom
+    cos, sin = cos_sin(angle, small_angle)
+    x, y = x - small_x, y - small_y
+    x, y = (
+        x * small_cos - y * small_sin + (along * cos + across * sin - small_along),
+        x * small_sin + y * small_cos + (across * cos - along * sin - small_across),
+    )
+    # Half of the current edge and half of the next edge, as vectors.
+    half_edge = half_width * cos, 0 - half_width * sin
+    half_next = half_height * sin, half_height * cos
+    slope, next_slope = (0 - sin) / cos, cos / sin
+    start_x = minimum(maximum(x - (half_edge[0] + half_next[0]), left), right)
+    inter = right * 0
+    for _ in range(4):
+        # The edge's midpoint is the centre (x, y) minus `half_next`.
+        end_x = minimum(maximum(x + (half_edge[0] - half_next[0]), left), right)
+        first = (start_x - (x - half_next[0])) * slope + (y - half_next[1])
+        last = (end_x - (x - half_next[0])) * slope + (y - half_next[1])
+        entry, exit = minimum(maximum(first, top), bottom), minimum(maximum(last, top), bottom)
+        exit_weight = minimum(maximum((last - (entry + exit) * 0.5) / (last - first), 0), 1)
+        inter += (start_x - end_x) * (entry + (exit - entry) * exit_weight)
+        half_edge, half_next = half_next, (0 - half_edge[0], 0 - half_edge[1])
+        start_x, slope, next_slope = end_x, next_slope, slope
+    return inter

@@ -1,0 +1,23 @@
+"""The layout struct and compile options for ``axis_aligned.cuh`` and ``any_format.cuh``."""
+
+from typing import NamedTuple
+
+from cuvision._core.dtypes import Array
+from cuvision._gpu.loader import element_strides, type_name
+
+
+class BoxLayout(NamedTuple):
+    image_step: int
+    box_step: int
+    column_step: int
+    format: int
+
+
+def box_layout(boxes: Array, box_format: int) -> BoxLayout:
+    """The steps, in elements, of [N, K], [B, N, K] or [B, N, C, K] boxes."""
+    steps = element_strides(boxes) if boxes.ndim > 2 else [0, *element_strides(boxes)]
+    return BoxLayout(steps[0], steps[1], steps[-1], box_format)
+
+
+def box_options(boxes: Array) -> dict[str, str | int]:
+    return {"BOX": type_name(boxes.dtype), "WIDTH": boxes.shape[-1]}

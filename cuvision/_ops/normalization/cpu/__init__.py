@@ -1,0 +1,1 @@
+"""The numba kernels of batch normalisation, and their launchers."""

@@ -1,0 +1,1 @@
+"""Launchers of the CUDA kernels in ``raw_kernels/normalization``."""

@@ -1,0 +1,1 @@
+"""The launch code for the CUDA kernels in ``raw_kernels/sampling``."""

@@ -1,0 +1,1 @@
+"""numba kernels for non-maximum suppression."""

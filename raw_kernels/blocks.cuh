@@ -1,2 +1,0 @@
-// The size of a block, for every kernel that has no reason to differ.
-constexpr int THREADS = 256;

@@ -1,1 +1,0 @@
-"""Seeded calls of every op, each with what its reference gives."""
