@@ -2,7 +2,7 @@
 
 from cuvision import nn
 from cuvision._core.autocast import autocast
-from cuvision._core.detections import Detections, Letterboxed
+from cuvision._core.detections import Detections, Letterboxed, MergedBoxes
 from cuvision._core.gradients import (
     DeformConv2dGradients,
     GridSampleGradients,
@@ -13,6 +13,7 @@ from cuvision._core.interop.view import from_dlpack
 from cuvision._cpu.threads import get_num_threads, set_num_threads
 from cuvision._diagnostics.info import Info, info
 from cuvision._ops.boxes.box_area import box_area
+from cuvision._ops.boxes.box_coder import decode_boxes, encode_boxes
 from cuvision._ops.boxes.box_convert import box_convert
 from cuvision._ops.boxes.box_iou import (
     box_iou,
@@ -23,6 +24,7 @@ from cuvision._ops.boxes.box_iou import (
 from cuvision._ops.boxes.clip_boxes_to_image import clip_boxes_to_image
 from cuvision._ops.boxes.remove_small_boxes import remove_small_boxes
 from cuvision._ops.boxes.transform_boxes import transform_boxes
+from cuvision._ops.boxes.transform_points import transform_points
 from cuvision._ops.convolution.deform_conv2d import deform_conv2d, deform_conv2d_backward
 from cuvision._ops.frames.crop_and_resize import crop_and_resize
 from cuvision._ops.frames.fit_matrix import fit_matrix
@@ -30,7 +32,11 @@ from cuvision._ops.frames.letterbox import letterbox, letterbox_matrix
 from cuvision._ops.frames.nv12 import NV12
 from cuvision._ops.frames.resize import resize
 from cuvision._ops.frames.warp import warp
+from cuvision._ops.masks.mask_iou import mask_iou
 from cuvision._ops.masks.masks_to_boxes import masks_to_boxes
+from cuvision._ops.masks.paste_masks import paste_masks
+from cuvision._ops.masks.prototype_masks import prototype_masks
+from cuvision._ops.masks.rle_encode import rle_encode
 from cuvision._ops.regions.multiscale_roi_align import (
     multiscale_roi_align,
     multiscale_roi_align_backward,
@@ -43,6 +49,7 @@ from cuvision._ops.regions.roi_pool import roi_pool, roi_pool_backward
 from cuvision._ops.sampling.affine_grid import affine_grid, affine_grid_backward
 from cuvision._ops.sampling.grid_sample import grid_sample, grid_sample_backward
 from cuvision._ops.sampling.ms_deform_attn import ms_deform_attn, ms_deform_attn_backward
+from cuvision._ops.suppression.merge_boxes import merge_boxes
 from cuvision._ops.suppression.multiclass_nms import multiclass_nms
 from cuvision._ops.suppression.nms import batched_nms, nms
 from cuvision._ops.suppression.soft_nms import soft_nms
@@ -57,6 +64,7 @@ __all__ = [
     "Info",
     "Letterboxed",
     "MSDeformAttnGradients",
+    "MergedBoxes",
     "affine_grid",
     "affine_grid_backward",
     "autocast",
@@ -67,9 +75,11 @@ __all__ = [
     "clip_boxes_to_image",
     "complete_box_iou",
     "crop_and_resize",
+    "decode_boxes",
     "deform_conv2d",
     "deform_conv2d_backward",
     "distance_box_iou",
+    "encode_boxes",
     "fit_matrix",
     "from_dlpack",
     "generalized_box_iou",
@@ -79,7 +89,9 @@ __all__ = [
     "info",
     "letterbox",
     "letterbox_matrix",
+    "mask_iou",
     "masks_to_boxes",
+    "merge_boxes",
     "ms_deform_attn",
     "ms_deform_attn_backward",
     "multiclass_nms",
@@ -87,12 +99,15 @@ __all__ = [
     "multiscale_roi_align_backward",
     "nms",
     "nn",
+    "paste_masks",
+    "prototype_masks",
     "ps_roi_align",
     "ps_roi_align_backward",
     "ps_roi_pool",
     "ps_roi_pool_backward",
     "remove_small_boxes",
     "resize",
+    "rle_encode",
     "roi_align",
     "roi_align_backward",
     "roi_align_rotated",
@@ -103,5 +118,6 @@ __all__ = [
     "soft_nms",
     "to_framework",
     "transform_boxes",
+    "transform_points",
     "warp",
 ]

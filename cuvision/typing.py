@@ -1,6 +1,6 @@
 """The types in cuvision's signatures, for annotating code that calls it."""
 
-from typing import Any, Literal, Protocol, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias, TypedDict
 
 __all__ = [
     "Array",
@@ -13,14 +13,17 @@ __all__ = [
     "Layout",
     "MatrixKind",
     "Metric",
+    "NmsMethod",
     "Origin",
     "PaddingMode",
     "ResizeMode",
+    "RunLengths",
     "VolumeLayout",
 ]
 
 BoxFormat: TypeAlias = Literal["xyxy", "xywh", "cxcywh", "cxcywhr", "xywhr", "xyxyxyxy"]
-Metric: TypeAlias = Literal["iou", "ios"]
+Metric: TypeAlias = Literal["iou", "ios", "probiou"]
+NmsMethod: TypeAlias = Literal["greedy", "fast"]
 Layout: TypeAlias = Literal["NCHW", "NHWC"]
 VolumeLayout: TypeAlias = Literal["NCHW", "NHWC", "NCDHW", "NDHWC"]
 Interpolation: TypeAlias = Literal["bilinear", "nearest", "bicubic"]
@@ -49,3 +52,10 @@ class DTypeLike(Protocol):
 
 class ArrayLike(Protocol):
     """Anything with ``__dlpack__`` or ``__cuda_array_interface__``, or nested lists of numbers."""
+
+
+class RunLengths(TypedDict):
+    """A mask in COCO's compressed form, as `rle_encode` gives it."""
+
+    size: list[int]
+    counts: str

@@ -1,4 +1,4 @@
-"""The results of multi-class NMS and of `letterbox`. Users' pickles store this module's name."""
+"""The records that detection ops and `letterbox` give. Users' pickles store this module's name."""
 
 import contextlib
 from dataclasses import dataclass
@@ -7,9 +7,11 @@ from typing import ClassVar, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from cuvision._core.gather import gather
 from cuvision._core.interop.export import untraced
 from cuvision._core.interop.view import view_array
-from cuvision.typing import Array
+from cuvision._core.loading import load
+from cuvision.typing import Array, ArrayLike
 
 # The fields of `Detections`, as a backend fills them.
 DetectionArrays: TypeAlias = tuple[Array, Array, Array, Array, Array]
@@ -28,7 +30,7 @@ class Detections:
     labels : [B, D] int64 array
         The classes. Padded with -1.
     indices : [B, D] int64 array
-        Each box's index among the N input boxes, to fetch its mask or keypoints. Padded with -1.
+        Each box's index among the N input boxes, which `gather` uses. Padded with -1.
     counts : [B] int64 array
         How many entries of each image are not padding.
 
@@ -69,6 +71,56 @@ class Detections:
             boxes, scores, labels, indices = (field[image, :count] for field in padded)
             records.append(Detections(boxes, scores, labels, indices, self.counts[image, ...]))
         return records
+
+    def gather(self, array: ArrayLike) -> Array:
+        """Each detection's row of `array`, such as its mask coefficients or its keypoints.
+
+        Parameters
+        ----------
+        array : [B, N, ...] array
+            With a row for each of the N input boxes. It is read in place. For one image's record
+            from `unpad`, it is [N, ...].
+
+        Returns
+        -------
+        [B, D, ...] array
+            In the dtype of `array`, with zeros in the padding. On a GPU the call never syncs with
+            the host. So an `array` with too few rows, which raises on the CPU, gives zeros there.
+        """
+        return gather(array, self.indices)
+
+    @untraced
+    def to_numpy(self) -> "Detections":
+        """The record with NumPy arrays. From a GPU, that takes one sync with the host."""
+        op = "Detections.to_numpy"
+        arrays = {name: view_array(op, name, field) for name, field in vars(self).items()}
+        on_gpu = {name: array for name, array in arrays.items() if type(array) is not np.ndarray}
+        if on_gpu:
+            copies = load("cuvision._gpu.downloads").download(list(on_gpu.values()))
+            arrays.update(zip(on_gpu, copies, strict=True))
+        return Detections(**arrays)
+
+
+@dataclass(frozen=True, eq=False)
+class MergedBoxes:
+    """The groups that `merge_boxes` forms, best first.
+
+    Attributes
+    ----------
+    boxes : [G, 4] array
+        Each group's merged box.
+    scores : [G] array
+        The score of each group's best box.
+    indices : [G] int64 array
+        That box's index among the N input boxes, as `nms` gives it.
+    groups : [N] int64 array
+        The row of each input box's group.
+    """
+
+    boxes: Array
+    scores: Array
+    indices: Array
+    groups: Array
 
 
 @dataclass(frozen=True, eq=False)

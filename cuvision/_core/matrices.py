@@ -50,14 +50,16 @@ def as_batch(matrix: Array) -> Array:
     return matrix if matrix.ndim == 3 else matrix.reshape(1, *matrix.shape)
 
 
-def joint_batch(op: str, name: str, images: int, matrices: int) -> int:
+def joint_batch(
+    op: str, data_name: str, images: int, given: int, name: str = "matrix", noun: str = "matrix"
+) -> int:
     """The result's batch size, where a single image or a single matrix is broadcast."""
-    if images != matrices and 1 not in (images, matrices):
+    if images != given and 1 not in (images, given):
         raise ValueError(
-            f"{op}: matrix must be one matrix, or one for each of the {images} images in {name}, "
-            f"got {matrices}"
+            f"{op}: {name} must be one {noun}, or one for each of the {images} images in "
+            f"{data_name}, got {given}"
         )
-    return matrices if images == 1 else images
+    return given if images == 1 else images
 
 
 def prepare_matrices_on_host(mapping: MatrixTransform, compute_dtype: DType) -> Array:

@@ -61,7 +61,9 @@ def arrays_in(result: Any) -> Iterator[Array]:
     if dataclasses.is_dataclass(result):
         result = list(vars(result).values())
     for array in result if isinstance(result, list | tuple) else [result]:
-        if array is not None:
+        if isinstance(array, dict):  # a mask's run lengths
+            yield np.array([*array["size"], *array["counts"].encode()])
+        elif array is not None:
             yield array if isinstance(array, np.ndarray) else array.get()
 
 

@@ -136,13 +136,14 @@ class Planner:
         return Variable(self, result)
 
     def read_count(self, count: Placeholder) -> Variable:
-        """An int32 on the GPU, as a Python integer. This costs a sync."""
-        return self._on_pointer(_read_count, count)
+        """An int32 or int64 on the GPU, as a Python integer. This costs a sync."""
+        kind = ctypes.c_int64 if count.itemsize == 8 else ctypes.c_int32
+        return self._on_pointer(_read_count, count, kind)
 
     def first_of(self, array: Placeholder, length: Variable) -> Variable:
-        """``array[:length]`` for a contiguous vector."""
-        dtype = array.dtype
-        return self._on_pointer(lambda start, n: cupy.ndarray(n, dtype, start), array, length)
+        """``array[:length]`` for a contiguous array."""
+        dtype, row = array.dtype, array.shape[1:]
+        return self._on_pointer(lambda at, n: cupy.ndarray((n, *row), dtype, at), array, length)
 
     def clear(self, array: Placeholder) -> None:
         """Zero a contiguous array."""
@@ -254,8 +255,8 @@ def _reader_of(indices: list[int]) -> Callable[[Slots], Sequence[Any]]:
     return operator.itemgetter(slice(indices[0], indices[0] + 1) if indices else slice(0))
 
 
-def _read_count(pointer: Any) -> int:
-    count = ctypes.c_int32()
+def _read_count(pointer: Any, kind: type[ctypes.c_int32 | ctypes.c_int64]) -> int:
+    count = kind()
     pointer.copy_to_host_async(ctypes.addressof(count), ctypes.sizeof(count))
     cupy.cuda.get_current_stream().synchronize()
     return count.value

@@ -43,7 +43,7 @@ def _trace(op: Entry, arguments: dict[str, Any]) -> Any:
     arrays = {
         name: _take(op, name, value)
         for name, value in arguments.items()
-        if name in op.arrays and (is_array(value) or isinstance(value, list | tuple | float))
+        if name in op.arrays and (is_array(value) or isinstance(value, list | tuple))
     }
     # Whatever is not an array is left for the op to take or refuse.
     options = {name: value for name, value in arguments.items() if name not in arrays}
@@ -68,7 +68,7 @@ def _take(op: Entry, name: str, value: Any) -> Any:
 
 def _take_array(op: Entry, name: str, value: Any) -> Any:
     """A JAX array, or a NumPy array of a type that JAX has."""
-    if isinstance(value, float) or any(isinstance(x, jax.Array) for x in jax.tree.leaves(value)):
+    if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value)):
         return value if isinstance(value, jax.Array) else jnp.asarray(value)
     (array,) = take_named_arrays(op.name, {name: value})
     if type(array) is not np.ndarray:

@@ -8,7 +8,7 @@ using box_t = BOX;
 using real = widened<box_t>;
 
 #pragma import cuvision._ops.boxes.formats: XYXY, XYWH, CXCYWH, CXCYWHR, XYWHR, XYXYXYXY
-#pragma import cuvision._ops.boxes.formats: IOU, IOS, GENERALIZED, DISTANCE, COMPLETE
+#pragma import cuvision._ops.boxes.formats: IOU, IOS, IOA, GENERALIZED, DISTANCE, COMPLETE
 
 // Steps in elements. An axis that the boxes lack has a step of 0.
 struct BoxLayout {
@@ -59,9 +59,15 @@ INLINE real intersection(const Box& first, const Box& second) {
 
 INLINE real ratio_or_zero(real numerator, real denominator) { return denominator == 0 ? 0 : numerator / denominator; }
 
+// The divisor of the metrics that do not divide by the union.
+INLINE real single_area(real first_area, real second_area, int metric) {
+  const bool is_first = metric == IOS ? first_area != first_area || first_area < second_area : metric == IOA;
+  return is_first ? first_area : second_area;
+}
+
 INLINE real overlap_ratio(real inter, real first_area, real second_area, int metric) {
-  const real smaller = first_area != first_area ? first_area : at_most(first_area, second_area);
-  return ratio_or_zero(inter, metric == IOS ? smaller : first_area + second_area - inter);
+  const real union_area = first_area + second_area - inter;
+  return ratio_or_zero(inter, metric == IOU ? union_area : single_area(first_area, second_area, metric));
 }
 
 // first < second in lexicographic order.

@@ -27,12 +27,27 @@ INLINE Point rotate(Point vector, Rotation<real> turn) {
   return {vector.x * turn.cos + vector.y * turn.sin, vector.y * turn.cos - vector.x * turn.sin};
 }
 
+// A box of any format but four corners.
+struct SizedBox {
+  Point origin, size;
+  real degrees;
+  bool is_centred;  // whether `origin` is the centre, and not the first corner
+};
+
+INLINE SizedBox read_sized(const box_t* box, const BoxLayout& layout) {
+  const Point origin = read_point(box, layout, 0), second = read_point(box, layout, 2);
+  const bool is_rotated = layout.format == CXCYWHR || layout.format == XYWHR;
+  return {origin, chosen(layout.format == XYXY, second - origin, second),
+          is_rotated ? widen(box[4 * layout.column_step]) : 0, layout.format == CXCYWH || layout.format == CXCYWHR};
+}
+
 // An empty, inverted or non-finite box becomes Rectangle{}.
 INLINE Rectangle read_rectangle(const box_t* box, const BoxLayout& layout) {
-  const Point origin = read_point(box, layout, 0), size = read_point(box, layout, 2), half = size * 0.5f;
-  const real angle = wrap_degrees<real>(widen(box[4 * layout.column_step])), area = size.x * size.y;
+  const SizedBox sized = read_sized(box, layout);
+  const Point origin = sized.origin, size = sized.size, half = size * 0.5f;
+  const real angle = wrap_degrees(sized.degrees), area = size.x * size.y;
   const Rotation<real> turn = cos_sin(angle);
-  const Point to_centre = half * (layout.format == XYWHR), centre = origin + rotate(to_centre, turn);
+  const Point to_centre = half * !sized.is_centred, centre = origin + rotate(to_centre, turn);
   // Pad the bounding box against rounding, even for a box smaller than its coordinates' ulp.
   const real slack = (fabs(origin.x) + fabs(origin.y) + size.x + size.y) * epsilon<real>() * 2;
   const Point radius = {half.x * fabs(turn.cos) + half.y * fabs(turn.sin) + slack,

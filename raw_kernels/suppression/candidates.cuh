@@ -11,20 +11,24 @@ using score_t = SCORE;
 using rank_key = KEY;
 using wide_score = widened<score_t>;
 
-// Candidates are unique, and a smaller one is visited earlier. `pair` is box * classes + class.
+// Candidates are unique, and a smaller one is visited earlier. `code` is twice the pair, box * classes + class.
+// Its lowest bit marks a candidate that is known to be suppressed, which leaves the order as it was.
 struct alignas(2 * sizeof(rank_key)) Candidate {
-  rank_key key, pair;
+  rank_key key, code;
+
+  INLINE uint32 pair() const { return uint32(code) >> 1; }
+  INLINE bool is_marked() const { return code & 1; }
 };
 
 INLINE bool operator<(Candidate first, Candidate second) {
-  return first.key < second.key || (first.key == second.key && first.pair < second.pair);
+  return first.key < second.key || (first.key == second.key && first.code < second.code);
 }
 
 constexpr int CHUNK = 16384 / sizeof(Candidate);  // the most candidates taken at a time; a power of two
 constexpr int DIGIT_BITS = 11;
 constexpr int DIGITS = 1 << DIGIT_BITS;
 constexpr int KEY_BITS = 8 * sizeof(rank_key);
-// Radix selection reads a candidate as one long number: the digits of its key, then those of its 31-bit pair.
+// Radix selection reads a candidate as one long number: the digits of its key, then those of its 32-bit code.
 constexpr int KEY_LEVELS = (KEY_BITS + DIGIT_BITS - 1) / DIGIT_BITS, LEVELS = KEY_LEVELS + 3;
 
 // The shared memory of take_chunk.
@@ -66,8 +70,8 @@ INLINE Candidate find_bound(const Candidate* list, int length, Candidate low, Se
     for (int digit = thread; digit < DIGITS; digit += THREADS) shared.histogram[digit] = 0;
     __syncthreads();
     for_each_from(list, length, low, [&](Candidate candidate) {
-      if ((candidate.key & known.key) == bound.key && (candidate.pair & known.pair) == bound.pair)
-        atomicAdd(&shared.histogram[(in_key ? candidate.key : candidate.pair) >> shift & (DIGITS - 1)], 1);
+      if ((candidate.key & known.key) == bound.key && (candidate.code & known.code) == bound.code)
+        atomicAdd(&shared.histogram[(in_key ? candidate.key : candidate.code) >> shift & (DIGITS - 1)], 1);
     });
     __syncthreads();
 
@@ -89,7 +93,7 @@ INLINE Candidate find_bound(const Candidate* list, int length, Candidate low, Se
     taken = shared.taken;
     const rank_key bits = rank_key(shared.digit) << shift, mask = rank_key(DIGITS - 1) << shift;
     if (in_key) bound.key |= bits, known.key |= mask;
-    else bound.pair |= bits, known.pair |= mask;
+    else bound.code |= bits, known.code |= mask;
   }
   return bound;
 }

@@ -2,30 +2,51 @@
 //
 // A block sorts its image's next chunk of candidates, and decides which to keep in rounds of THREADS candidates.
 // It repeats this until the image has all its detections or runs out of candidates.
+//
+// One block is too slow to compare each candidate with many thousands of kept boxes. So for that many detections a
+// launch stops after about KEPT_PER_LAUNCH, and `sweep` has the whole GPU mark the candidates that those suppress.
+// The next launch then starts with no boxes to compare with.
 #include "suppression/candidates.cuh"
 #include "boxes/any_format.cuh"
 
 constexpr int WORDS = THREADS / 32;
 constexpr int FIRST_PURGE = 4;  // the chunk before which the list is first purged
+constexpr int KEPT_PER_LAUNCH = 2048;
+constexpr int PROGRESS_WORDS = 10;
 
 // Steps in elements.
 struct MulticlassLayout {
   BoxLayout boxes;
   int64 box_class_step;  // 0 where the classes share a box
   int64 score_image_step, score_box_step, score_class_step;
-  int64 capacity;  // of each image's list of candidates
+  int64 objectness_image_step, objectness_box_step;
+  int64 capacity;                     // of each image's list of candidates
+  int64 state_step, suppressors_word;  // see Progress
 };
 
 struct KeepRule {
   int classes, metric;
   int limit, max_kept;  // the padded length of the results, and the most detections that an image can keep
   int top_k, per_class, by_label;
+  int is_fast;  // whether a candidate that was dropped still suppresses
 };
 
 struct MulticlassParams {
   MulticlassLayout layout;
   KeepRule rule;
+  real threshold;
+  int goal;  // of this launch
 };
+
+// The start of an image's state, which is zeroed before the first launch. If a class's limit can be reached, the
+// count of each class follows. From `suppressors_word` on are the pairs of the candidates that suppress others.
+struct Progress {
+  int length, taken;     // of the list, and how many of those have been in a chunk
+  int visited, kept;     // candidates, counting those before a purge; and detections
+  int suppressors, swept;  // how many there are, and how many of those a sweep has already applied
+  uint64 low_key, low_code;  // the candidates below this one have been taken
+};
+static_assert(sizeof(Progress) == 4 * PROGRESS_WORDS);
 
 // The tile is halved for rotated float64 boxes, which would take the block past 48 KB of shared memory.
 constexpr int TILE_BOXES = sizeof(Shape) > 64 ? THREADS / 2 : THREADS;
@@ -34,7 +55,8 @@ constexpr int TILE_BOXES = sizeof(Shape) > 64 ? THREADS / 2 : THREADS;
 // this thread's position among the kept ones, or -1. Bit r of `suppressors` says that thread r's candidate suppresses
 // this thread's. Bit r of `same_class` says that thread r's candidate ranks higher and has the same class. `room` is
 // how many more boxes that class may keep.
-INLINE int settle(const uint32 (&suppressors)[WORDS], const uint32 (&same_class)[WORDS], int room, int& kept_count) {
+INLINE int settle(const uint32 (&suppressors)[WORDS], const uint32 (&same_class)[WORDS], int room, bool is_fast,
+                  int& kept_count) {
   __shared__ uint32 kept_bits[WORDS];
   const int thread = threadIdx.x;
   bool is_kept = room > 0, has_changed;
@@ -46,7 +68,7 @@ INLINE int settle(const uint32 (&suppressors)[WORDS], const uint32 (&same_class)
     int ahead = 0;
 #pragma unroll
     for (int word = 0; word < WORDS; ++word) {
-      suppressed_by |= suppressors[word] & kept_bits[word];
+      suppressed_by |= suppressors[word] & (is_fast ? ~0u : kept_bits[word]);
       ahead += __popc(same_class[word] & kept_bits[word]);
     }
     has_changed = is_kept != (!suppressed_by && ahead < room);
@@ -66,17 +88,26 @@ INLINE int settle(const uint32 (&suppressors)[WORDS], const uint32 (&same_class)
 // One image's pointers, and a copy of the parameters.
 struct ImageState {
   const box_t* boxes;
-  const score_t* scores;
   Candidate* list;
-  box_t* out_boxes;
-  score_t* out_scores;
-  int64 *labels, *indices, *count;
-  MulticlassLayout layout;
+  Progress* progress;
+  int* class_counts;  // null if no class can reach its limit
+  uint32* suppressors;
+  BoxLayout layout;
+  int64 box_class_step;
   KeepRule rule;
 
-  INLINE const box_t* box_of(int index, int label) const {
-    return boxes + index * layout.boxes.box_step + label * layout.box_class_step;
+  ImageState() = default;
+  INLINE ImageState(int64 number, const box_t* boxes, rank_key* lists, int* states, const MulticlassParams& params)
+      : boxes(boxes + number * params.layout.boxes.image_step),
+        list(reinterpret_cast<Candidate*>(lists) + number * params.layout.capacity), layout(params.layout.boxes),
+        box_class_step(params.layout.box_class_step), rule(params.rule) {
+    int* state = states + number * params.layout.state_step;
+    progress = reinterpret_cast<Progress*>(state);
+    class_counts = params.layout.suppressors_word > PROGRESS_WORDS ? state + PROGRESS_WORDS : nullptr;
+    suppressors = reinterpret_cast<uint32*>(state + params.layout.suppressors_word);
   }
+
+  INLINE const box_t* box_of(int index, int label) const { return boxes + index * layout.box_step + label * box_class_step; }
 };
 
 // The boxes in shared memory that each thread compares its candidate with.
@@ -92,7 +123,7 @@ struct CandidateBox {
   real threshold;
 
   INLINE CandidateBox(const ImageState& image, uint32 pair, real threshold)
-      : shape(read_shape(image.box_of(pair / image.rule.classes, pair % image.rule.classes), image.layout.boxes)),
+      : shape(read_shape(image.box_of(pair / image.rule.classes, pair % image.rule.classes), image.layout)),
         label(pair % image.rule.classes), metric(image.rule.metric),
         by_label(image.rule.by_label), threshold(threshold) {}
 
@@ -100,31 +131,37 @@ struct CandidateBox {
     return (!by_label || tile.labels[other] == label) && overlaps_above(tile.shapes[other], shape, metric, threshold);
   }
 
-  // How many more boxes this candidate's class may keep, or 0 if a kept box suppresses the candidate.
-  // All the block's threads must call this.
-  INLINE int class_room(const ImageState& image, int kept, bool exists, BoxTile& tile) const {
-    int room = exists ? image.rule.per_class : 0;
+  // Whether it is open, and none of the suppressors [first, end) overlaps it. All the block's threads must call this.
+  INLINE bool survives(const ImageState& image, uint32 first, uint32 end, bool is_open, BoxTile& tile) const {
 #pragma unroll 1
-    for (uint32 first = 0; first < uint32(kept); first += TILE_BOXES) {
-      const int count = at_most<int>(kept - first, TILE_BOXES);
+    for (; first < end; first += TILE_BOXES) {
+      const int count = at_most<int>(end - first, TILE_BOXES);
       if (int(threadIdx.x) < count) {
-        const int other = int(image.indices[first + threadIdx.x]), other_label = int(image.labels[first + threadIdx.x]);
-        tile.shapes[threadIdx.x] = read_shape(image.box_of(other, other_label), image.layout.boxes);
-        tile.labels[threadIdx.x] = other_label;
+        const CandidateBox other(image, image.suppressors[first + threadIdx.x], threshold);
+        tile.shapes[threadIdx.x] = other.shape, tile.labels[threadIdx.x] = other.label;
       }
       __syncthreads();
 #pragma unroll 1
-      for (int other = 0; room > 0 && other < count; ++other)
-        room = is_suppressed_by(tile, other) ? 0 : room - (tile.labels[other] == label);
-      __syncthreads();
+      for (int other = 0; is_open && other < count; ++other) is_open = !is_suppressed_by(tile, other);
+      if (!__syncthreads_or(is_open)) break;
     }
-    return room;
+    return is_open;
   }
+
+  // How many more boxes its class may keep.
+  INLINE int class_room(const ImageState& image) const {
+    return image.rule.per_class - (image.class_counts ? image.class_counts[label] : 0);
+  }
+};
+
+// A block's running counts, which every thread holds. The suppressors before `swept` need no comparing.
+struct Counts {
+  int kept, swept, suppressors;
 };
 
 // Compacts the list to the candidates >= `low` that could still be kept, and returns their count. Taking a chunk
 // reads the whole list, so without this an image that never reaches its limit would take quadratic time.
-INLINE int purge(const ImageState& image, int length, Candidate low, int kept, real threshold, BoxTile& tile) {
+INLINE int purge(const ImageState& image, int length, Candidate low, Counts counts, real threshold, BoxTile& tile) {
   __shared__ int survivors;
   if (threadIdx.x == 0) survivors = 0;
 #pragma unroll 1
@@ -132,29 +169,34 @@ INLINE int purge(const ImageState& image, int length, Candidate low, int kept, r
     const uint32 position = first + threadIdx.x;
     const Candidate candidate = image.list[at_most<uint32>(position, length - 1)];
     __syncthreads();  // every thread has read before any writes, and no write goes past the positions just read
-    const bool exists = position < uint32(length) && !(candidate < low);
-    if (CandidateBox(image, uint32(candidate.pair), threshold).class_room(image, kept, exists, tile) > 0)
+    const CandidateBox box(image, candidate.pair(), threshold);
+    const bool is_open =
+        position < uint32(length) && !(candidate < low) && !candidate.is_marked() && box.class_room(image) > 0;
+    if (box.survives(image, counts.swept, counts.suppressors, is_open, tile))
       image.list[atomicAdd(&survivors, 1)] = candidate;
   }
   __syncthreads();
   return survivors;
 }
 
-// Decides `members` candidates, one for each thread, and returns the image's new count of kept boxes.
-INLINE int run_round(const ImageState& image, const Candidate* candidates, int members, int kept, real threshold,
-                     BoxTile& tile) {
+// Decides `members` candidates, one for each thread. The pairs of those that are kept are appended to `kept_pairs`.
+INLINE void run_round(const ImageState& image, const Candidate* candidates, int members, real threshold, BoxTile& tile,
+                      int64* kept_pairs, Counts& counts) {
   const KeepRule& rule = image.rule;
   const int thread = threadIdx.x;
-  const CandidateBox candidate(image, uint32(candidates[at_most(thread, members - 1)].pair), threshold);
-  const int room = candidate.class_room(image, kept, thread < members, tile);
+  const Candidate own = candidates[at_most(thread, members - 1)];
+  const CandidateBox candidate(image, own.pair(), threshold);
+  int room = thread < members && !own.is_marked() ? candidate.class_room(image) : 0;
+  if (!candidate.survives(image, counts.swept, counts.suppressors, room > 0, tile)) room = 0;
 
-  // Compare the round's candidates with each other. One that is already ruled out gets the label -1, and is skipped.
+  // Compare the round's candidates with each other. One that can affect no other gets the label -1, and is skipped.
+  const bool suppresses_any = threshold < 1;  // no overlap is above 1
   uint32 suppressors[WORDS] = {}, same_class[WORDS] = {};
 #pragma unroll 1
-  for (int first = 0; first < members; first += TILE_BOXES) {
+  for (int first = 0; first < members && (suppresses_any || image.class_counts); first += TILE_BOXES) {
     if (thread >= first && thread < first + TILE_BOXES) {
       tile.shapes[thread - first] = candidate.shape;
-      tile.labels[thread - first] = room > 0 ? candidate.label : -1;
+      tile.labels[thread - first] = room > 0 || rule.is_fast ? candidate.label : -1;
     }
     __syncthreads();
     const int end = room > 0 ? at_most(thread, first + TILE_BOXES) : 0;
@@ -164,7 +206,7 @@ INLINE int run_round(const ImageState& image, const Candidate* candidates, int m
 #pragma unroll 1
       for (int bit = 0, other = 32 * word - first; bit < at_most(end - 32 * word, 32); ++bit, ++other) {
         if (tile.labels[other] < 0) continue;
-        suppresses |= uint32(candidate.is_suppressed_by(tile, other)) << bit;
+        suppresses |= uint32(suppresses_any && candidate.is_suppressed_by(tile, other)) << bit;
         is_same_class |= uint32(tile.labels[other] == candidate.label) << bit;
       }
 #pragma unroll
@@ -177,59 +219,119 @@ INLINE int run_round(const ImageState& image, const Candidate* candidates, int m
   }
 
   int newly_kept;
-  const int position = settle(suppressors, same_class, room, newly_kept);
-  if (position >= 0 && position < rule.limit - kept) {
-    image.indices[kept + position] = uint32(candidates[thread].pair) / rule.classes;
-    image.labels[kept + position] = candidate.label;
+  const int position = settle(suppressors, same_class, room, rule.is_fast, newly_kept);
+  newly_kept = at_most(newly_kept, rule.max_kept - counts.kept);
+  const bool is_kept = position >= 0 && position < newly_kept;
+  if (is_kept) kept_pairs[counts.kept + position] = own.pair();
+  if (is_kept && image.class_counts) atomicAdd(&image.class_counts[candidate.label], 1);
+  counts.kept += newly_kept;
+  if (suppresses_any) {
+    if (rule.is_fast ? thread < members : is_kept)
+      image.suppressors[counts.suppressors + (rule.is_fast ? thread : position)] = own.pair();
+    counts.suppressors += rule.is_fast ? members : newly_kept;
   }
   __syncthreads();
-  return kept + at_most(newly_kept, rule.limit - kept);
 }
 
-INLINE void write_results(const ImageState& image, int kept) {
-  const MulticlassLayout& layout = image.layout;
+// One image's scores, and its part of the results.
+struct ImageResults {
+  const score_t *scores, *objectness;
+  int64 score_box_step, score_class_step, objectness_step;
+  box_t* out_boxes;
+  void* out_scores;  // with an objectness they are wide_score, and otherwise score_t
+  int64 *labels, *indices;
+};
+
+// Turns the kept pairs, which are in `indices`, into the results.
+INLINE void write_results(const ImageState& image, const ImageResults& results, int kept) {
   for (int64 slot = threadIdx.x; slot < image.rule.limit; slot += THREADS) {
     const bool is_kept = slot < kept;
-    const int index = is_kept ? int(image.indices[slot]) : 0, label = is_kept ? int(image.labels[slot]) : 0;
+    const uint32 pair = is_kept ? uint32(results.indices[slot]) : 0;
+    const int index = pair / image.rule.classes, label = pair % image.rule.classes;
     const box_t* box = image.box_of(index, label);
 #pragma unroll
     for (int column = 0; column < WIDTH; ++column)
-      image.out_boxes[slot * WIDTH + column] = chosen(is_kept, box[column * layout.boxes.column_step], {});
-    image.out_scores[slot] =
-        chosen(is_kept, image.scores[index * layout.score_box_step + label * layout.score_class_step], {});
-    if (!is_kept) image.labels[slot] = image.indices[slot] = -1;
+      results.out_boxes[slot * WIDTH + column] = chosen(is_kept, box[column * image.layout.column_step], {});
+    const score_t score = results.scores[index * results.score_box_step + label * results.score_class_step];
+    if (results.objectness) {
+      const wide_score product = widen(score) * widen(results.objectness[index * results.objectness_step]);
+      static_cast<wide_score*>(results.out_scores)[slot] = is_kept ? product : 0;
+    } else {
+      static_cast<score_t*>(results.out_scores)[slot] = chosen(is_kept, score, {});
+    }
+    results.labels[slot] = is_kept ? label : -1, results.indices[slot] = is_kept ? index : -1;
   }
-  if (threadIdx.x == 0) *image.count = kept;
 }
 
-// A block owns an image, and a thread one candidate of each round.
+// A block owns an image, and a thread one candidate of each round. The block stops after the chunk in which the image
+// reaches params.goal detections. The last launch, whose goal is max_kept, writes the results.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-multiclass_nms(const box_t* boxes, const score_t* scores, rank_key* lists, const int* lengths, MulticlassParams params,
-               real threshold, box_t* out_boxes, score_t* out_scores, int64* labels, int64* indices, int64* counts) {
-  const MulticlassLayout& layout = params.layout;
-  const KeepRule& rule = params.rule;
+multiclass_nms(const box_t* boxes, const score_t* scores, const score_t* objectness, rank_key* lists, int* states,
+               MulticlassParams params, box_t* out_boxes, void* out_scores, int64* labels, int64* indices,
+               int64* out_counts) {
   __shared__ Selector selector;
   __shared__ BoxTile tile;
-  __shared__ ImageState image;  // as kernel parameters, these fields would fill AMD's few scalar registers
+  // As kernel parameters, these fields would fill AMD's few scalar registers.
+  __shared__ ImageState image;
+  __shared__ ImageResults results;
   if (threadIdx.x == 0) {
-    const int64 number = blockIdx.x, slot = number * rule.limit;
-    image = {boxes + number * layout.boxes.image_step, scores + number * layout.score_image_step,
-             reinterpret_cast<Candidate*>(lists) + number * layout.capacity,
-             out_boxes + slot * WIDTH, out_scores + slot, labels + slot, indices + slot, counts + number, layout, rule};
+    const MulticlassLayout& layout = params.layout;
+    const int64 number = blockIdx.x, slot = number * params.rule.limit;
+    image = ImageState(number, boxes, lists, states, params);
+    results = {scores + number * layout.score_image_step,
+               objectness ? objectness + number * layout.objectness_image_step : nullptr,
+               layout.score_box_step, layout.score_class_step, layout.objectness_box_step, out_boxes + slot * WIDTH,
+               static_cast<char*>(out_scores) + slot * (objectness ? sizeof(wide_score) : sizeof(score_t)),
+               labels + slot, indices + slot};
   }
   __syncthreads();
 
-  int length = lengths[blockIdx.x], remaining = length, allowed = rule.top_k, kept = 0;
-  const bool may_purge = allowed >= length;  // top_k counts suppressed candidates, and purging would lose that count
-  Candidate low = {0, 0};
-  for (int chunks = 1; remaining > 0 && allowed > 0 && kept < rule.max_kept; ++chunks) {
+  const KeepRule& rule = image.rule;
+  const Progress start = *image.progress;
+  int length = start.length, taken = start.taken, visited = start.visited;
+  Counts counts = {start.kept, start.suppressors, start.suppressors};
+  Candidate low = {rank_key(start.low_key), rank_key(start.low_code)};
+  // top_k counts the suppressed candidates, and the fast rule compares with them, so neither can lose them.
+  const bool may_purge = rule.top_k - visited >= length - taken && !rule.is_fast;
+  for (int chunks = 1; taken < length && visited < rule.top_k && counts.kept < params.goal; ++chunks) {
     // Purge only when `chunks` is a power of two, so that purging never costs much more than the chunks did.
     if (may_purge && chunks >= FIRST_PURGE && !(chunks & (chunks - 1)))
-      remaining = length = purge(image, length, low, kept, threshold, tile);
-    const int count = at_most(take_chunk(image.list, length, remaining, low, selector), allowed);
-    remaining -= count, allowed -= count;
-    for (int start = 0; start < count && kept < rule.max_kept; start += THREADS)
-      kept = run_round(image, selector.chunk + start, at_most(count - start, THREADS), kept, threshold, tile);
+      length = purge(image, length, low, counts, params.threshold, tile), taken = 0;
+    const int count = at_most(take_chunk(image.list, length, length - taken, low, selector), rule.top_k - visited);
+    taken += count, visited += count;
+    for (int first = 0; first < count && counts.kept < rule.max_kept; first += THREADS) {
+      const int members = at_most(count - first, THREADS);
+      run_round(image, selector.chunk + first, members, params.threshold, tile, results.indices, counts);
+    }
   }
-  write_results(image, kept);
+  __syncthreads();  // every thread has read the progress
+  if (params.goal == rule.max_kept) {
+    write_results(image, results, counts.kept);
+    if (threadIdx.x == 0) out_counts[blockIdx.x] = counts.kept;
+  } else if (threadIdx.x == 0) {
+    *image.progress = {length, taken, visited, counts.kept, counts.suppressors, counts.swept, low.key, low.code};
+  }
+}
+
+// Marks the waiting candidates that the last launch's suppressors overlap. An image has `blocks` adjacent blocks, and
+// a thread owns one candidate at a time.
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
+sweep(const box_t* boxes, rank_key* lists, int* states, MulticlassParams params, int blocks) {
+  __shared__ BoxTile tile;
+  __shared__ ImageState image;
+  if (threadIdx.x == 0) image = ImageState(blockIdx.x / blocks, boxes, lists, states, params);
+  __syncthreads();
+  const Progress progress = *image.progress;
+  if (progress.swept == progress.suppressors || progress.taken == progress.length) return;
+  const Candidate low = {rank_key(progress.low_key), rank_key(progress.low_code)};
+#pragma unroll 1
+  for (uint32 first = blockIdx.x % blocks * THREADS; first < uint32(progress.length); first += blocks * THREADS) {
+    const uint32 position = first + threadIdx.x;
+    const bool exists = position < uint32(progress.length);
+    const Candidate candidate = exists ? image.list[position] : Candidate{0, 1};
+    const bool is_open = !(candidate < low) && !candidate.is_marked();
+    const CandidateBox box(image, candidate.pair(), params.threshold);
+    if (!box.survives(image, progress.swept, progress.suppressors, is_open, tile) && is_open)
+      image.list[position].code |= 1;
+  }
 }

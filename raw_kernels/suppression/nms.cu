@@ -2,7 +2,8 @@
 //
 // For each chunk the whole GPU finds the overlaps, and then one block decides which candidates are kept.
 // Boxes of earlier chunks are compared only if they were kept, so the workspace is one chunk's bit matrix
-// however many boxes there are. The kept indices collect at the front of `order`.
+// however many boxes there are. The kept indices collect at the front of `order`. Under the fast rule
+// every earlier box is compared, so they collect in an array of their own.
 //
 // Options, in addition to those of any_format.cuh:
 //   LABELLED  whether a box suppresses only those with its own label
@@ -17,11 +18,12 @@ struct Chunk {
   int first, length;  // positions in `order`
   int pitch;          // words in a row of `overlaps`
   int limit;          // the most boxes to keep, over all the chunks
+  int is_fast;        // whether a box that was dropped still suppresses
 };
 
 // A thread owns one candidate (blockIdx.x), and a block compares its candidates with one tile of boxes at a time
 // (blockIdx.y). The first tiles cover the chunk itself: bit r of overlaps[w][c] says that candidate 32 w + r ranks
-// above candidate c and overlaps it. The other blocks divide up the boxes kept so far, and set `suppressed`.
+// above candidate c and overlaps it. The other blocks divide up the earlier suppressors, and set `suppressed`.
 extern "C" __global__ void __launch_bounds__(CANDIDATES)
 find_overlaps(const box_t* __restrict__ boxes, BoxLayout layout, const int64* __restrict__ labels,
               const int64* __restrict__ order, Chunk chunk, int metric, real threshold,
@@ -70,8 +72,9 @@ find_overlaps(const box_t* __restrict__ boxes, BoxLayout layout, const int64* __
 
   bool is_suppressed = false;
   const int step = (int(gridDim.y) - chunk_tiles) * TILE_BOXES;
-  for (int64 start = (tile - chunk_tiles) * TILE_BOXES; start < kept; start += step) {
-    read_tile(start, kept);
+  const int earlier = chunk.is_fast ? chunk.first : kept;
+  for (int64 start = (tile - chunk_tiles) * TILE_BOXES; start < earlier; start += step) {
+    read_tile(start, earlier);
     __syncthreads();
     if (!is_suppressed) {
 #pragma unroll PAIRS_AT_ONCE
@@ -86,12 +89,13 @@ find_overlaps(const box_t* __restrict__ boxes, BoxLayout layout, const int64* __
 // overlaps it. That rule is iterated to a fixed point with warp votes, which takes as many steps as the longest
 // chain of overlaps: a handful on real scenes, and at most the number of candidates in a round.
 extern "C" __global__ void __launch_bounds__(ROUND)
-settle(int64* order, Chunk chunk, const uint32* __restrict__ overlaps, uint32* __restrict__ suppressed,
-       int* kept_count) {
+settle(const int64* order, Chunk chunk, const uint32* __restrict__ overlaps, uint32* __restrict__ suppressed,
+       int64* kept_indices, int* kept_count) {
   constexpr int WORDS = ROUND / 32;
   __shared__ uint32 kept_bits[CHUNK / 32];
 
   const int thread = threadIdx.x, thread_word = thread / 32;
+  const uint32 dropped_too = chunk.is_fast ? ~0u : 0;
   int kept = chunk.first ? *kept_count : 0;
   __syncthreads();  // before any thread can write *kept_count
 
@@ -106,7 +110,8 @@ settle(int64* order, Chunk chunk, const uint32* __restrict__ overlaps, uint32* _
       suppressed[candidate] = 0;  // for the next chunk
       const uint32* column = overlaps + candidate;
 #pragma unroll 16
-      for (int word = 0; word < first_word; ++word, column += chunk.pitch) suppressed_by |= *column & kept_bits[word];
+      for (int word = 0; word < first_word; ++word, column += chunk.pitch)
+        suppressed_by |= *column & (kept_bits[word] | dropped_too);
 #pragma unroll
       for (int word = 0; word < WORDS; ++word, column += chunk.pitch)
         if (word <= thread_word) suppressors[word] = *column;
@@ -120,7 +125,8 @@ settle(int64* order, Chunk chunk, const uint32* __restrict__ overlaps, uint32* _
       __syncthreads();
       uint32 suppressed_by = 0;
 #pragma unroll
-      for (int word = 0; word < WORDS; ++word) suppressed_by |= suppressors[word] & kept_bits[first_word + word];
+      for (int word = 0; word < WORDS; ++word)
+        suppressed_by |= suppressors[word] & (kept_bits[first_word + word] | dropped_too);
       has_changed = is_kept != (is_open && !suppressed_by);
       is_kept = is_open && !suppressed_by;
     } while (__syncthreads_or(has_changed));
@@ -132,7 +138,7 @@ settle(int64* order, Chunk chunk, const uint32* __restrict__ overlaps, uint32* _
       if (word < thread_word) position += count;
       kept += count;
     }
-    if (is_kept) order[position] = index;
+    if (is_kept) kept_indices[position] = index;
   }
   if (thread == 0) *kept_count = at_most(kept, chunk.limit);
 }

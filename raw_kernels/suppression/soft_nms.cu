@@ -1,7 +1,8 @@
 // Soft NMS. Each pick depends on the last, so one block does it all, with one barrier for each pick.
 //
-// Options, in addition to those of any_format.cuh:
+// Options, in addition to BOX and WIDTH from any_format.cuh:
 //   SCORE  float32 or float64
+#define GAUSSIAN 0
 #include "boxes/any_format.cuh"
 
 using score_t = SCORE;

@@ -114,7 +114,7 @@ def test_only_a_result_of_unknown_length_syncs_and_nothing_is_uploaded(gpu, name
     moved = gpu.put(CALLS[name].arguments)
     with control.counting() as counts:
         CALLS[name].op(*moved)
-    assert counts.syncs == (name in DATA_DEPENDENT)
+    assert counts.syncs == DATA_DEPENDENT.get(name, 0)
     assert counts.uploads == (name == "conv2d-winograd-weight")  # a small table
 
 

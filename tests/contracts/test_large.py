@@ -9,6 +9,7 @@ import cuvision
 from cuvision import nn
 from tests.emulator import control
 from tests.ops.convolution.helpers import ALGORITHMS
+from tests.ops.masks.reference.rle_encode import spelled
 from tests.ops.regions.helpers import OPS
 from tests.support.helpers import noise
 
@@ -113,3 +114,25 @@ def test_2_31_regions_are_refused(backend):
     boxes = backend.put(np.broadcast_to(np.float32(0), (2, 2**30, 4)))
     with pytest.raises(ValueError, match=r"^roi_align: boxes must number fewer than 2\*\*31"):
         cuvision.roi_align(backend.put(noise(2, 1, 4, 4)), boxes, 1)
+
+
+@pytest.mark.slow
+def test_masks_of_more_than_2_31_pixels(backend):
+    height, width = size = 2**15, 2**15 + 64
+    box = np.float32([width - 40, height - 3, width, height])
+    boxes, ones = backend.put([np.stack([box * 0, box]), np.ones((2, 1, 1), "f4")])
+    for masks in (
+        lambda: cuvision.paste_masks(ones, boxes, size, threshold=0),
+        lambda: cuvision.prototype_masks(ones[:1], ones[:, 0], boxes, size),
+    ):
+        masks = masks()
+        assert masks.size > 2**31
+        corners = backend.get(masks[:, -5:, -50:])
+        assert corners.sum() == corners[1, -3:, -40:].sum() == 120
+    if backend.is_gpu and control.IS_ACTIVE:
+        return  # reading them all would take the emulator 2**27 threads
+    tall = masks.reshape(1, 2 * height, width)
+    runs = [2 * height * (width - 39) - 3, 3, *[2 * height - 3, 3] * 39]
+    assert cuvision.rle_encode(tall) == [{"size": [2 * height, width], "counts": spelled(runs)}]
+    everything = backend.xp.broadcast_to(backend.xp.ones(width, bool), tall.shape)
+    assert cuvision.mask_iou(tall, everything).item() == pytest.approx(120 / tall.size)

@@ -11,6 +11,7 @@ import cuvision
 from cuvision._core.dispatch.entries import ENTRIES
 from cuvision._core.dispatch.results import unpacked
 from cuvision._core.dispatch.specs import ArraySpec
+from cuvision._diagnostics import check
 from tests.support.cases import gathered
 from tests.support.draws import Call, Draws, Either
 from tests.support.helpers import Backend
@@ -28,8 +29,7 @@ def draws(request, name):
 
 
 def arrays_in(result):
-    values = vars(result).values() if dataclasses.is_dataclass(result) else result
-    return [result] if isinstance(result, np.ndarray) else [x for x in values if x is not None]
+    return list(check.arrays_in(result))
 
 
 def describe(arguments):
@@ -136,7 +136,7 @@ def test_a_spoilt_call_is_refused_or_gives_the_same_on_both_backends(gpu, name, 
                     assert_matches(result, expected, dataclasses.replace(call, slack=slack), draw)
 
 
-@each_op
+@pytest.mark.parametrize("name", [name for name in CASES if name != "rle_encode"])  # no arrays
 @pytest.mark.parametrize("half", [None, "float16"])
 def test_the_shape_function_describes_the_result(name, draws, half):
     for draw in draws[: 1 if half else None]:
@@ -148,5 +148,5 @@ def test_the_shape_function_describes_the_result(name, draws, half):
             if array is None:
                 assert spec is None
             else:
-                shape = array.shape[:1] if spec.shape == (None,) else spec.shape
+                shape = (len(array), *spec.shape[1:]) if None in spec.shape else spec.shape
                 assert (array.shape, array.dtype) == (shape, spec.dtype)

@@ -67,6 +67,31 @@ def test_box_ops_and_suppression_equal_torchvisions(backend, seed):
         assert type(getattr(cuvision, name)(*tensors)) is torch.Tensor
 
 
+@pytest.mark.parametrize("weights", [(1, 1, 1, 1), (10, 10, 5, 5)])
+def test_deltas_equal_those_of_torchvisions_box_coder(backend, weights):
+    random, coder = np.random.default_rng(0), torchvision.models.detection._utils.BoxCoder(weights)
+    boxes, anchors = random_boxes(random, 99), random_boxes(random, 99)
+    expected = coder.encode_single(torch.tensor(boxes), torch.tensor(anchors))
+    result = backend.call(cuvision.encode_boxes, boxes, anchors, weights)
+    np.testing.assert_allclose(result, expected, 1e-10, 1e-10)
+    deltas = random.normal(0, 3, (99, 7, 4)) * weights  # some are past the limit on a side
+    expected = coder.decode(torch.tensor(deltas).flatten(1), [torch.tensor(anchors)])
+    result = backend.call(cuvision.decode_boxes, deltas, anchors[:, None], weights)
+    np.testing.assert_allclose(result, expected, 1e-10, 1e-10)
+
+
+def test_pasted_masks_equal_a_grid_sample_over_the_whole_image(backend):
+    """That is how Detectron2 and MMDetection paste."""
+    random, (height, width) = np.random.default_rng(0), (70, 90)
+    masks, boxes = random.random((9, 1, 14, 14)), random_boxes(random, 9)
+    centres = np.moveaxis(np.indices((height, width))[::-1], 0, -1) + 0.5
+    low, high = boxes[:, None, None, :2], boxes[:, None, None, 2:]
+    grid = torch.tensor((centres - low) / (high - low) * 2 - 1)
+    expected = functional.grid_sample(torch.tensor(masks), grid, align_corners=False)[:, 0] >= 0.5
+    result = backend.call(cuvision.paste_masks, masks[:, 0], boxes, (height, width))
+    np.testing.assert_array_equal(result, expected)
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_rotated_overlaps_equal_torchvisions_in_general_position(backend, seed):
     if obstacle := rotated_iou_obstacle():

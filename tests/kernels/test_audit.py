@@ -25,9 +25,9 @@ def test_the_table_is_current(gpu, name):
     assert installed(write_table, name, gpu) == published(name), "run `make audit`"
 
 
-def test_only_results_of_a_data_dependent_length_sync_and_once():
-    syncs = {row[0].strip("`"): row[4] for row in cells("counts") if row[4] != "0"}
-    assert syncs == dict.fromkeys(DATA_DEPENDENT, "1")
+def test_only_results_of_a_data_dependent_length_sync():
+    syncs = {row[0].strip("`"): int(row[4]) for row in cells("counts") if row[4] != "0"}
+    assert syncs == DATA_DEPENDENT
 
 
 @each_card

@@ -16,11 +16,8 @@ import pytest
 
 import cuvision
 from cuvision import nn
-from cuvision._ops.suppression.cpu import box_tree as tree
 from tests.emulator import control
 from tests.ops.suppression.helpers import head
-from tests.ops.suppression.reference.nms import nms
-from tests.ops.suppression.reference.soft_nms import soft_nms
 from tests.support.cases import gathered
 from tests.support.helpers import ROOT, DLPackOnly, noise, require, run_python
 from tests.support.scenes import scene
@@ -266,18 +263,6 @@ def test_a_dask_cluster_finds_what_one_process_does_in_the_whole_image(tmp_path,
     assert sorted(np.load(output).tolist()) == sorted(expected.tolist())
     merged = int(done.stdout.partition("Merged ")[2].split()[0].replace(",", ""))
     assert merged > len(expected) > 100
-
-
-def test_kernels_that_pause_for_ctrl_c_go_on_where_they_left_off():
-    count = 7000  # each of which meets every leaf that is left
-    assert count**2 // (2 * tree.FANOUT) > tree.LEAVES_PER_CALL
-    boxes = noise(count, 4, dtype="f8") * 15 + [0, 0, 100, 100]
-    scores = noise(count, dtype="f8", low=0.5)
-    assert cuvision.nms(boxes, scores, 0.99).tolist() == nms(boxes, scores, 0.99).tolist()
-    indices, decayed = cuvision.soft_nms(boxes, scores, sigma=1e4)
-    expected = soft_nms(boxes, scores, sigma=1e4)
-    assert indices.tolist() == expected[0].tolist()
-    np.testing.assert_allclose(decayed, expected[1], 1e-10)
 
 
 def test_a_numba_extension_may_call_an_op_while_it_is_imported(tmp_path):

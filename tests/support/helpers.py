@@ -77,8 +77,8 @@ class Backend:
     def _fetch(self, result):
         if isinstance(result, tuple | list):
             return type(result)(map(self._fetch, result))
-        if result is None:
-            return None
+        if result is None or isinstance(result, dict):
+            return result
         if isinstance(result, Letterboxed):
             assert type(result.matrices) is type(result.sizes) is np.ndarray
             return dataclasses.replace(result, images=self._fetch(result.images))

@@ -10,9 +10,11 @@ from tests.emulator import control
 from tests.support.helpers import assert_sums
 
 SAMPLES = {name: calls[0] for name, calls in samples(FLOAT32, "NCHW").items()}
-DATA_DEPENDENT = {"nms", "batched_nms", "soft_nms", "remove_small_boxes"}
+# The ops whose results' lengths depend on the data, and their host syncs.
+DATA_DEPENDENT = dict.fromkeys(("nms", "batched_nms", "soft_nms", "merge_boxes"), 1)
+DATA_DEPENDENT |= {"remove_small_boxes": 1, "rle_encode": 2}
 # Their samples call BLAS, which CuPy does not capture. The convolutions' take "direct".
-UNCAPTURABLE = DATA_DEPENDENT | {"deform_conv2d", "deform_conv2d_backward"}
+UNCAPTURABLE = {*DATA_DEPENDENT, "deform_conv2d", "deform_conv2d_backward"}
 CAPTURABLE = [name for name in SAMPLES if name not in UNCAPTURABLE]
 
 

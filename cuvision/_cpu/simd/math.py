@@ -15,7 +15,9 @@ from cuvision._cpu.simd.vectors import (
     element_of,
     floor,
     fma,
+    magnitude,
     maximum,
+    minimum,
     round_to_even,
     where,
 )
@@ -24,6 +26,8 @@ from cuvision._cpu.simd.vectors import (
 _SINE = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(8, 0, -1))
 _COSINE = tuple((-1) ** n / math.factorial(2 * n) for n in range(8, 0, -1))
 _EXPONENTIAL = tuple(1 / math.factorial(n) for n in range(13, -1, -1))
+_EXPM1 = _EXPONENTIAL[:-1]
+_ATANH = tuple(1 / n for n in range(23, 0, -2))
 # ln 2, split into a head whose multiples are exact in float32, and a tail (Cody-Waite).
 _LN2_HEAD, _LN2_TAIL = 0.693359375, -2.1219444005469058e-4
 
@@ -80,12 +84,49 @@ def cos_sin(angle: Vector, start: Any) -> tuple[Vector, Vector]:
 
 
 @inline
-def exp_of_negative(x: Vector) -> Vector:
-    """exp(x) for x <= 0. It is 0 for NaN, and where the result would be denormal."""
-    x = maximum(x, -1000)
-    halvings = round_to_even(x * (1 / math.log(2)))
-    rest = x - halvings * _LN2_HEAD - halvings * _LN2_TAIL
-    return _polynomial(rest, _EXPONENTIAL, 8) * _power_of_two(halvings)
+def exp(x: Vector) -> Vector:
+    """e to the power x. It is 0 for NaN, and where the result would be denormal."""
+    x = minimum(maximum(x, -1000), 1000)
+    doublings = round_to_even(x * (1 / math.log(2)))
+    rest = x - doublings * _LN2_HEAD - doublings * _LN2_TAIL
+    return _polynomial(rest, _EXPONENTIAL, 8) * _power_of_two(doublings)
+
+
+@inline
+def expm1(x: Vector) -> Vector:
+    """``exp(x) - 1``, which stays accurate near 0."""
+    return where(magnitude(x) < 0.3, _polynomial(x, _EXPM1, 7) * x, exp(x) - 1)
+
+
+@inline
+def log(x: Vector) -> Vector:
+    """The natural logarithm: minus infinity at 0, and NaN below it."""
+    is_small = x < 2.0**-100  # it may be denormal, with no exponent to read
+    mantissa, exponent = _split_exponent(where(is_small, x * 2.0**100, x))
+    exponent = where(is_small, exponent - 100, exponent)
+    # log(m) = 2 atanh((m - 1) / (m + 1))
+    ratio = (mantissa - 1) / (mantissa + 1)
+    series = _polynomial(ratio * ratio, _ATANH, 5) * ratio * 2
+    result = fma(exponent, _LN2_HEAD, fma(exponent, _LN2_TAIL, series))
+    return where(x > 0, where(x < np.inf, result, x), where(x == 0, x - np.inf, np.nan))
+
+
+@primitive
+def _split_exponent(typing: Any, x: Any) -> Any:
+    """(m, e) such that x = m * 2**e, with m between the square roots of 1/2 and of 2."""
+    info = np.finfo(x.element.name)
+    least_mantissa = int(np.array(0.5**0.5, info.dtype).view(f"i{info.bits // 8}"))
+    kind = types.UniTuple(x, 2)
+
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        (value,) = arguments
+        bits = builder.bitcast(value, shaped_like(value, I64 if info.bits == 64 else I32))
+        shift = constant(bits.type, info.nmant)
+        exponent = builder.ashr(builder.sub(bits, constant(bits.type, least_mantissa)), shift)
+        mantissa = builder.bitcast(builder.sub(bits, builder.shl(exponent, shift)), value.type)
+        return context.make_tuple(builder, kind, [mantissa, builder.sitofp(exponent, value.type)])
+
+    return kind(x), codegen
 
 
 @primitive
@@ -98,6 +139,8 @@ def _power_of_two(typing: Any, exponent: Any) -> Any:
             builder.fptosi(arguments[0], narrow), constant(narrow, info.maxexp - 1)
         )
         biased = call_llvm(builder, "smax.{}", narrow, biased, constant(narrow, 0))
+        infinite = constant(narrow, 2 * info.maxexp - 1)
+        biased = call_llvm(builder, "smin.{}", narrow, biased, infinite)
         if info.bits == 64:
             biased = builder.zext(biased, shaped_like(biased, I64))
         bits = builder.shl(biased, constant(biased.type, info.nmant))

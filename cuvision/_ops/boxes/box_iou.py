@@ -1,7 +1,7 @@
 """Intersection over union, and its variants."""
 
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -25,8 +25,9 @@ from cuvision._ops.boxes.formats import (
     Comparison,
     as_floats,
     check_boxes,
+    check_metric,
 )
-from cuvision.typing import Array, ArrayLike, BoxFormat, Metric
+from cuvision.typing import Array, ArrayLike, BoxFormat
 
 _PENALISED_METRICS = {
     "generalized_box_iou": GENERALIZED,
@@ -49,7 +50,7 @@ def box_iou(
     boxes2: ArrayLike,
     fmt: BoxFormat = "xyxy",
     *,
-    metric: Metric = "iou",
+    metric: Literal["iou", "ios", "ioa", "probiou"] = "iou",
     paired: bool = False,
     out: ArrayLike | None = None,
 ) -> Array:
@@ -62,8 +63,11 @@ def box_iou(
         The leading axes broadcast.
     fmt : str
         Any format of `box_convert`. Four corners may be any convex shape, wound either way.
-    metric : {"iou", "ios"}
-        Divide the intersection by the union, or by the smaller of the two areas.
+    metric : {"iou", "ios", "ioa", "probiou"}
+        The first three divide the intersection by the union, by the smaller of the two areas, or
+        by the area of the box from `boxes1`, as COCO does for crowds. "probiou" is one minus the
+        Hellinger distance between the boxes' Gaussians, whose variances are w²/12 and h²/12. It
+        is positive even for boxes that are apart, and does not take four corners.
     paired : bool
         Compare each box only with the box at the same index. N and M then broadcast too.
     out : array, optional
@@ -76,8 +80,8 @@ def box_iou(
 
     Notes
     -----
-    An overlap that would divide by zero is 0. A rotated overlap is always symmetric and within
-    [0, 1], and is 0 if either box is empty, inverted or not finite.
+    An overlap that would divide by zero is 0. A rotated overlap and a ProbIoU are always within
+    [0, 1], and are 0 if either box is empty, inverted or not finite.
 
     Examples
     --------
@@ -145,9 +149,8 @@ def complete_box_iou(boxes1: ArrayLike, boxes2: ArrayLike, eps: float = 1e-7) ->
 
 @shape_function(box_iou)
 def _check_iou(op: str, boxes1: Any, boxes2: Any, fmt: str, metric: Any, paired: Any) -> _Checked:
-    comparison = Comparison(
-        check_choice(op, "fmt", fmt, FORMATS), check_choice(op, "metric", metric, METRICS), 0.0
-    )
+    box_format = check_choice(op, "fmt", fmt, FORMATS)
+    comparison = Comparison(box_format, check_metric(op, metric, METRICS, fmt), 0.0)
     return _check_boxes(op, boxes1, boxes2, comparison, fmt, check_flag(op, "paired", paired))
 
 

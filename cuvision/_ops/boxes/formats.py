@@ -1,7 +1,9 @@
 """Box formats and overlap metrics."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
+from cuvision._core.checks import check_choice
 from cuvision._core.devices import converted
 from cuvision._core.dtypes import FLOAT32, Array, DType, exact_float_dtype
 
@@ -16,8 +18,13 @@ FORMATS = {
 }
 WIDTHS = (4, 4, 4, 5, 5, 8)  # how many numbers a box has, by format
 
-IOU, IOS, GENERALIZED, DISTANCE, COMPLETE = range(5)
-METRICS = {"iou": IOU, "ios": IOS}  # the other three metrics are separate public functions
+# IOA divides by the first box's area, and IOA_OF_SECOND by the second's.
+IOU, IOS, PROBIOU, IOA, IOA_OF_SECOND, GENERALIZED, DISTANCE, COMPLETE = range(8)
+# The last three metrics are separate public functions.
+SYMMETRIC_METRICS = {"iou": IOU, "ios": IOS, "probiou": PROBIOU}
+METRICS = SYMMETRIC_METRICS | {"ioa": IOA}
+# ProbIoU is positive at any distance. This floor keeps it from underflowing to 0.
+MIN_PROBIOU = 1e-35
 
 
 class Comparison(NamedTuple):
@@ -26,6 +33,44 @@ class Comparison(NamedTuple):
     format: int
     metric: int
     eps: float
+
+    @property
+    def is_penalised(self) -> bool:
+        return self.metric >= GENERALIZED
+
+    def swapped(self) -> "Comparison":
+        """The same comparison, for the two boxes in the other order."""
+        metric = {IOA: IOA_OF_SECOND, IOA_OF_SECOND: IOA}.get(self.metric, self.metric)
+        return self._replace(metric=metric)
+
+
+class BoxMove(NamedTuple):
+    """What `transform_boxes` does besides applying a matrix."""
+
+    source: int
+    target: int
+    clip: Array | None  # [B or 1, 2] heights and widths, on the host or with the boxes
+
+
+class Coder(NamedTuple):
+    """How boxes become deltas, or deltas boxes."""
+
+    x_weight: float
+    y_weight: float
+    width_weight: float
+    height_weight: float
+    max_log_scale: float
+    decodes: bool
+
+
+def check_metric(op: str, metric: Any, choices: Mapping[str, int], fmt: str) -> int:
+    code = check_choice(op, "metric", metric, choices)
+    if code == PROBIOU and fmt == "xyxyxyxy":
+        raise ValueError(
+            f"{op}: metric='probiou' needs a width, a height and an angle, got fmt='xyxyxyxy'; "
+            "convert the boxes with box_convert(boxes, 'xyxyxyxy', 'cxcywhr')"
+        )
+    return code
 
 
 def check_boxes(op: str, name: str, boxes: Array, fmt: str | None, axes: str) -> Array:

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
-from cuvision._core.arrays import take_named_arrays
 from cuvision._core.devices import backend_for, new_full
 from cuvision._core.dispatch.entries import samples_of, shape_function
 from cuvision._core.dispatch.operation import operation
 from cuvision._core.dispatch.samples import SIDE, Arguments, SampleData, arguments
 from cuvision._core.dispatch.specs import ArraySpec
 from cuvision._core.dtypes import FLOAT32
+from cuvision._ops.masks.params import take_masks
 from cuvision.typing import Array, ArrayLike
 
 
@@ -44,12 +44,7 @@ def masks_to_boxes(masks: ArrayLike) -> Array:
 
 @shape_function(masks_to_boxes)
 def _check(op: str, masks: Any) -> tuple[ArraySpec, Array]:
-    (masks,) = take_named_arrays(op, {"masks": masks}, may_be_bool={"masks"})
-    if masks.ndim != 3:
-        remedies = {2: "; for one mask pass masks[None]", 4: "; for [N, 1, H, W] pass masks[:, 0]"}
-        raise ValueError(
-            f"{op}: masks must be [N, H, W], got {masks.shape}{remedies.get(masks.ndim, '')}"
-        )
+    (masks,) = take_masks(op, masks=masks)
     return ArraySpec((len(masks), 4), FLOAT32), masks
 
 

@@ -1,15 +1,11 @@
 """Multi-class NMS: turn a detector's raw output into detections, for a whole batch."""
 
-import functools
-import math
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
 from cuvision._core.arrays import AXIS_LIMIT, take_arrays
 from cuvision._core.autocast import geometry_dtype
-from cuvision._core.checks import check_choice, check_flag, check_integer, check_threshold
+from cuvision._core.checks import check_choice, check_flag, check_integer
 from cuvision._core.detections import Detections
 from cuvision._core.devices import (
     backend_for,
@@ -20,32 +16,41 @@ from cuvision._core.devices import (
 )
 from cuvision._core.dispatch.entries import samples_of, shape_function
 from cuvision._core.dispatch.operation import operation
-from cuvision._core.dispatch.placeholders import array_code, derived
+from cuvision._core.dispatch.placeholders import array_code
 from cuvision._core.dispatch.samples import Arguments, SampleData, arguments
 from cuvision._core.dispatch.specs import ArraySpec
-from cuvision._core.dtypes import INDEX, DType, compute_dtype_for, exact_float_dtype
+from cuvision._core.dtypes import INDEX, compute_dtype_for
 from cuvision._ops.boxes.formats import FORMATS, WIDTHS, as_floats, check_boxes
 from cuvision._ops.suppression.params import (
     SAMPLE_THRESHOLD,
+    Scoring,
     Selection,
     Suppression,
     check_suppression,
 )
-from cuvision.typing import Array, ArrayLike, BoxFormat, Metric
+from cuvision._ops.suppression.scoring import check_scoring, readable_scoring
+from cuvision.typing import Array, ArrayLike, BoxFormat, Metric, NmsMethod
 
 _OP = "multiclass_nms"
 _IMAGE_LIMIT = 2**24  # each image takes a GPU block, and ROCm launches no more blocks than this
 
 
 @operation(
-    "boxes", "scores", values=("iou_threshold", "score_threshold"), batching=lambda _: "batch"
+    "boxes",
+    "scores",
+    "score_threshold",
+    "objectness",
+    values=("iou_threshold", "score_threshold"),
+    batching=lambda _: "batch",
+    unbatched=("score_threshold",),
 )
 def multiclass_nms(
     boxes: ArrayLike,
     scores: ArrayLike,
-    iou_threshold: float,
+    iou_threshold: float | None,
     *,
-    score_threshold: float | None,
+    score_threshold: float | ArrayLike | None,
+    objectness: ArrayLike | None = None,
     max_detections: int = 100,
     max_per_class: int | None = None,
     pre_nms_top_k: int | None = None,
@@ -53,6 +58,7 @@ def multiclass_nms(
     class_agnostic: bool = False,
     fmt: BoxFormat = "xyxy",
     metric: Metric = "iou",
+    method: NmsMethod = "greedy",
 ) -> Detections:
     """Threshold, rank and suppress every class of every image, into a result of fixed shape.
 
@@ -65,20 +71,28 @@ def multiclass_nms(
     boxes : [B, N, K] array, or [B, N, C, K] with a box for each class
     scores : [B, N, C] array
         Both are read in place, whatever their strides. A NaN score is never a candidate.
-    iou_threshold, fmt, metric
-        As in `nms`.
-    score_threshold : float or None
-        None lets every score through.
+    iou_threshold : float or None
+        As in `nms`. None suppresses nothing, which is the top-k of DETR and of NMS-free heads.
+    score_threshold : float, [C] array or None
+        None lets every score through. A threshold for each class may be on the host even when the
+        scores are on a GPU.
+    objectness : [B, N] array, optional
+        YOLOv5's. A candidate's score is then the product of the two, in at least float32, and the
+        objectness must be above the class's threshold too. Other boxes' scores are not read.
     max_detections : int
         The most detections that an image keeps. The result is padded to this length.
     max_per_class : int, optional
-        Once a class has kept this many, its later candidates are dropped and suppress nothing.
+        Once a class has kept this many, its later candidates are dropped. Under "greedy", they
+        suppress nothing.
     pre_nms_top_k : int, optional
         Visit only this many of each image's candidates. Without it the result is exact.
     multi_label : bool
-        If False, only each box's best class is a candidate. A tie goes to the lowest class.
+        If False, only each box's best class is a candidate. A tie goes to the lowest class. The
+        class is chosen first, and then tested against its threshold.
     class_agnostic : bool
         True lets a box suppress those of other classes too.
+    fmt, metric, method
+        As in `nms`.
 
     Returns
     -------
@@ -86,9 +100,8 @@ def multiclass_nms(
 
     Notes
     -----
-    On a GPU the call never syncs with the host, and takes two launches for up to 65,535
-    images. Time is proportional to candidates visited × detections kept: for many thousands
-    of detections in one image, `batched_nms` is faster.
+    On a GPU the call never syncs with the host. It takes two launches, and two more for each
+    2,048 of `max_detections` after the first.
 
     Examples
     --------
@@ -104,28 +117,33 @@ def multiclass_nms(
     >>> found.counts, found.labels, found.indices
     (array([1]), array([[56, -1, -1]]), array([[17, -1, -1]]))
     """
-    result, boxes, scores, rule, selection = _check(
-        _OP, boxes, scores, iou_threshold, score_threshold, max_detections, max_per_class,
-        pre_nms_top_k, multi_label, class_agnostic, fmt, metric,
+    result, boxes, scoring, rule, selection = _check(
+        _OP, boxes, scores, iou_threshold, score_threshold, objectness, max_detections,
+        max_per_class, pre_nms_top_k, multi_label, class_agnostic, fmt, metric, method,
     )  # fmt: skip
-    return _detect(list(vars(result).values()), boxes, scores, rule, selection)
+    return _detect(list(vars(result).values()), boxes, scoring, rule, selection)
 
 
 @shape_function(multiclass_nms)
 def _check(
-    op: str, boxes: Any, scores: Any, iou_threshold: Any, score_threshold: Any, max_detections: Any,
-    max_per_class: Any, pre_nms_top_k: Any, multi_label: Any, class_agnostic: Any, fmt: str,
-    metric: Any,
-) -> tuple[Detections, Array, Array, Suppression, Selection]:  # fmt: skip
-    boxes, scores = take_arrays(op, boxes=boxes, scores=scores)
+    op: str, boxes: Any, scores: Any, iou_threshold: Any, score_threshold: Any, objectness: Any,
+    max_detections: Any, max_per_class: Any, pre_nms_top_k: Any, multi_label: Any,
+    class_agnostic: Any, fmt: str, metric: Any, method: Any,
+) -> tuple[Detections, Array, Scoring, Suppression, Selection]:  # fmt: skip
+    if objectness is None:
+        boxes, scores = take_arrays(op, boxes=boxes, scores=scores)
+    else:
+        boxes, scores, objectness = take_arrays(
+            op, boxes=boxes, scores=scores, objectness=objectness
+        )
     width = WIDTHS[check_choice(op, "fmt", fmt, FORMATS)]
     boxes = _check_shapes(boxes, scores, fmt)
     limit = check_integer(op, "max_detections", max_detections, 0, AXIS_LIMIT - 1)
-    rule = check_suppression(op, iou_threshold, fmt, metric, limit)
-    score_type = exact_float_dtype(scores.dtype)
+    overlap = 1.0 if iou_threshold is None else iou_threshold  # no overlap is above 1
+    rule = check_suppression(op, overlap, fmt, metric, limit, method)
+    scoring, score_dtype = check_scoring(op, scores, objectness, score_threshold)
     per_class = _check_cap("max_per_class", max_per_class)
     selection = Selection(
-        derived(_min_score, score_threshold, compute_dtype_for(score_type)),
         _check_cap("pre_nms_top_k", pre_nms_top_k),
         per_class,
         min(limit, per_class * scores.shape[2]),
@@ -136,27 +154,31 @@ def _check(
     indices = ArraySpec(padded, INDEX)
     result = Detections(
         ArraySpec((*padded, width), geometry_dtype(boxes.dtype)),
-        ArraySpec(padded, geometry_dtype(scores.dtype)),
+        ArraySpec(padded, score_dtype),
         indices,
         indices,
         ArraySpec(padded[:1], INDEX),
     )
-    return result, boxes, scores, rule, selection
+    return result, boxes, scoring, rule, selection
 
 
 def _detect(
-    specs: list[ArraySpec], boxes: Array, scores: Array, rule: Suppression, selection: Selection
+    specs: list[ArraySpec], boxes: Array, scoring: Scoring, rule: Suppression, selection: Selection
 ) -> Detections:
+    scores = scoring.scores
     if not (scores.size and selection.max_kept and selection.top_k):
         padding = zip(specs, (0, 0, -1, -1, 0), strict=True)
         return Detections(*[new_full(boxes, spec.shape, spec.dtype, pad) for spec, pad in padding])
-    readable = as_floats(boxes), as_floats(scores)
-    written = zip(specs, (readable[0].dtype, readable[1].dtype, INDEX, INDEX, INDEX), strict=True)
+    floats, readable = as_floats(boxes), readable_scoring(scoring)
+    is_product = scoring.objectness is not None
+    score_dtype = compute_dtype_for(readable.scores.dtype) if is_product else readable.scores.dtype
+    written = zip(specs, (floats.dtype, score_dtype, INDEX, INDEX, INDEX), strict=True)
     fields = [new_result(boxes, spec.shape, dtype) for spec, dtype in written]
     launch = backend_for(boxes, "suppression.multiclass_nms").multiclass_nms
-    launch(*readable, rule, selection, tuple(fields))
+    launch(floats, readable, rule, selection, tuple(fields))
+    are_exact = floats is boxes, is_product or readable.scores is scores
     for position, source in enumerate((boxes, scores)):
-        if source is readable[position]:
+        if are_exact[position]:
             fields[position] = converted(fields[position], specs[position].dtype)
         else:  # the float copy may be rounded, so read the original; `autocast` keeps its dtype
             fields[position] = _gather(source, fields[2], fields[3])
@@ -204,26 +226,6 @@ def _check_shapes(boxes: Array, scores: Array, fmt: str) -> Array:
     if batch >= _IMAGE_LIMIT:
         raise ValueError(f"{_OP}: a batch must have fewer than 2**24 images, got {batch}")
     return boxes if boxes.ndim == 4 else boxes[:, :, None]
-
-
-def _min_score(threshold: Any, compute_dtype: DType) -> float:
-    """The lowest score that passes: the next number above `threshold` in `compute_dtype`."""
-    if threshold is None:
-        return -math.inf
-    rounded = check_threshold(_OP, "score_threshold", threshold, compute_dtype)
-    if 1e-37 < abs(rounded) < 1e38:  # the usual case, which no floating-point mode changes
-        return _next_above(rounded, compute_dtype)
-    with np.errstate(all="ignore"):
-        above = float(np.nextafter(compute_dtype.type(rounded), math.inf))
-    if above > rounded:
-        return above
-    # Nothing is above infinity, and a process that flushes denormals treats them all as 0.
-    return math.nan if rounded == math.inf else max(float(np.finfo(compute_dtype).tiny), above)
-
-
-@functools.lru_cache(maxsize=64)
-def _next_above(number: float, compute_dtype: DType) -> float:
-    return float(np.nextafter(compute_dtype.type(number), math.inf))
 
 
 def _check_cap(name: str, value: Any) -> int:

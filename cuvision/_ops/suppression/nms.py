@@ -5,20 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from cuvision._core.checks import check_integer
+from cuvision._core.checks import check_choice, check_integer
 from cuvision._core.devices import backend_for, new_full
 from cuvision._core.dispatch.entries import samples_of, shape_function
 from cuvision._core.dispatch.operation import operation
 from cuvision._core.dispatch.samples import Arguments, SampleData, arguments
 from cuvision._core.dispatch.specs import ArraySpec
 from cuvision._core.dtypes import INDEX
+from cuvision._ops.boxes.formats import FORMATS, as_floats
 from cuvision._ops.suppression.params import (
     SAMPLE_THRESHOLD,
     Suppression,
     check_suppression,
     take_scored_boxes,
 )
-from cuvision.typing import Array, ArrayLike, BoxFormat, Metric
+from cuvision.typing import Array, ArrayLike, BoxFormat, Metric, NmsMethod
 
 _KEPT = ArraySpec((None,), INDEX)
 _SAMPLE_COUNTS = 100, 1300  # the CPU builds a tree for the second, but not for the first
@@ -32,6 +33,7 @@ def nms(
     *,
     fmt: BoxFormat = "xyxy",
     metric: Metric = "iou",
+    method: NmsMethod = "greedy",
     max_detections: int | None = None,
 ) -> Array:
     """Keep each box that no better-scoring kept box overlaps by more than a threshold.
@@ -47,8 +49,11 @@ def nms(
         From 0 to 1. A box whose overlap is exactly this is kept.
     fmt : {"xyxy", "xywh", "cxcywh", "cxcywhr", "xywhr", "xyxyxyxy"}
         As in `box_convert`. The last three are rotated.
-    metric : {"iou", "ios"}
-        Divide the intersection by the union, or by the smaller of the two areas.
+    metric : {"iou", "ios", "probiou"}
+        As in `box_iou`.
+    method : {"greedy", "fast"}
+        "fast" drops a box if any better one overlaps it, whether or not that one was kept. With
+        "probiou", that is Ultralytics' rule for oriented boxes.
     max_detections : int, optional
         Stop once this many are kept. The result is never padded.
 
@@ -69,7 +74,8 @@ def nms(
     >>> cuvision.nms(boxes, [0.8, 0.9, 0.3], 0.5)
     array([1, 2])
     """
-    return _suppress(*_check("nms", boxes, scores, iou_threshold, fmt, metric, max_detections))
+    op = "nms"
+    return _suppress(*_check(op, boxes, scores, iou_threshold, fmt, metric, method, max_detections))
 
 
 @operation("boxes", "scores", "idxs", values=("iou_threshold",), gives_indices=True)
@@ -81,13 +87,14 @@ def batched_nms(
     *,
     fmt: BoxFormat = "xyxy",
     metric: Metric = "iou",
+    method: NmsMethod = "greedy",
     max_detections: int | None = None,
 ) -> Array:
     """`nms` in which a box suppresses only those with its own label.
 
     Parameters
     ----------
-    boxes, scores, iou_threshold, fmt, metric
+    boxes, scores, iou_threshold, fmt, metric, method
         As in `nms`.
     idxs : [N] array
         The labels: integers or floats of any value, which are only compared. All NaN labels are
@@ -107,15 +114,16 @@ def batched_nms(
     >>> cuvision.batched_nms(boxes, [0.8, 0.9, 0.7], [3, 5, 3], 0.5)
     array([1, 0])
     """
-    op = "batched_nms"
-    return _suppress(*_check(op, boxes, scores, iou_threshold, fmt, metric, max_detections, idxs))
+    options = iou_threshold, fmt, metric, method, max_detections
+    return _suppress(*_check("batched_nms", boxes, scores, *options, idxs))
 
 
 @shape_function(nms, batched_nms)
 def _check(
-    op: str, boxes: Any, scores: Any, iou_threshold: Any, fmt: str, metric: Any,
+    op: str, boxes: Any, scores: Any, iou_threshold: Any, fmt: str, metric: Any, method: Any,
     max_detections: Any, idxs: Any = None,
 ) -> tuple[ArraySpec, list[Array], Suppression]:  # fmt: skip
+    check_choice(op, "fmt", fmt, FORMATS)
     if op == "nms":
         arrays = take_scored_boxes(op, fmt, boxes=boxes, scores=scores)
     else:
@@ -123,7 +131,7 @@ def _check(
     limit = len(arrays[0])
     if max_detections is not None:
         limit = min(limit, check_integer(op, "max_detections", max_detections, 0))
-    return _KEPT, arrays, check_suppression(op, iou_threshold, fmt, metric, limit)
+    return _KEPT, arrays, check_suppression(op, iou_threshold, fmt, metric, limit, method)
 
 
 def _suppress(result: ArraySpec, arrays: list[Array], rule: Suppression) -> Array:
@@ -131,7 +139,7 @@ def _suppress(result: ArraySpec, arrays: list[Array], rule: Suppression) -> Arra
     if rule.limit == 0:
         return new_full(boxes, (0,), result.dtype)
     launch = backend_for(boxes, "suppression.nms").nms
-    return launch(boxes, scores, labels[0] if labels else None, rule)
+    return launch(as_floats(boxes), scores, labels[0] if labels else None, rule)
 
 
 @samples_of(nms)

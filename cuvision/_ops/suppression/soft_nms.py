@@ -12,7 +12,7 @@ from cuvision._core.dispatch.placeholders import derived
 from cuvision._core.dispatch.samples import Arguments, SampleData, arguments
 from cuvision._core.dispatch.specs import ArraySpec
 from cuvision._core.dtypes import INDEX, DType, compute_dtype_for, is_float
-from cuvision._ops.boxes.formats import FORMATS
+from cuvision._ops.boxes.formats import FORMATS, as_floats
 from cuvision._ops.suppression.params import Decay, take_scored_boxes
 from cuvision.typing import Array, ArrayLike, BoxFormat
 
@@ -76,7 +76,8 @@ def soft_nms(
     (_, final_scores), arrays, decay = _check(
         "soft_nms", boxes, scores, idxs, method, sigma, iou_threshold, score_threshold, fmt
     )
-    (floats, initial, *labels), dtype = arrays, final_scores.dtype
+    (taken, initial, *labels), dtype = arrays, final_scores.dtype
+    floats = as_floats(taken)
     if not len(floats):
         return new_full(floats, (0,), INDEX), new_full(floats, (0,), dtype)
     initial = converted(initial, compute_dtype_for(dtype))
@@ -90,6 +91,7 @@ def _check(
     op: str, boxes: Any, scores: Any, idxs: Any, method: Any, sigma: Any, iou_threshold: Any,
     score_threshold: Any, fmt: str,
 ) -> tuple[tuple[ArraySpec, ArraySpec], list[Array], Decay]:  # fmt: skip
+    check_choice(op, "fmt", fmt, FORMATS)
     labelled = {} if idxs is None else {"idxs": idxs}
     arrays = take_scored_boxes(op, fmt, boxes=boxes, scores=scores, **labelled)
     is_linear = check_choice(op, "method", method, _IS_LINEAR)

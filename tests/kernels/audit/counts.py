@@ -20,7 +20,8 @@ def rows(gpu):
             result = call.run()
         # What is still held at the end is the result.
         workspace = counts.peak_bytes - counts.held_bytes
-        on_device = getattr(result, "images", result)  # a letterbox's tables are on the host
+        # A letterbox's tables are on the host, and so are run lengths.
+        on_device = [] if name == "rle_encode" else getattr(result, "images", result)
         assert counts.held_bytes >= sum(array.nbytes for array in arrays_in(on_device))
         assert counts.uploads == counts.sorts == 0
         del result, on_device

@@ -13,13 +13,17 @@ from tests.ops.boxes.helpers import (
     boxes_for,
     call_on_boxes,
     drawn_boxes,
+    metric_for,
+    shape_variants,
 )
+from tests.ops.boxes.reference import box_coder, polygons
 from tests.ops.boxes.reference import boxes as reference
-from tests.ops.boxes.reference import polygons
-from tests.ops.boxes.reference.transform_boxes import transform_boxes
+from tests.ops.boxes.reference.transform_boxes import transform_boxes, transform_points
 from tests.support.cases import GpuCall, Kernel, gives
+from tests.support.draws import Call
+from tests.support.helpers import noise
 from tests.support.scenes import SHIFTS, TILT, scene
-from tests.support.variants import FLOAT_NAMES, combinations, is_wide
+from tests.support.variants import COMPUTE_NAMES, FLOAT_NAMES, combinations, is_wide
 
 
 def _as_on_the_cpu(op, *arguments):
@@ -32,8 +36,9 @@ def _as_on_the_cpu(op, *arguments):
 
 def _iou_case(options):
     boxes, fmt = boxes_for(options, 45)
-    metric = "complete" if options["PENALISED"] else "iou"
-    op = cuvision.complete_box_iou if options["PENALISED"] else partial(cuvision.box_iou, fmt=fmt)
+    metric = "complete" if options["PENALISED"] else metric_for(options)
+    plain = partial(cuvision.box_iou, fmt=fmt, metric=metric)
+    op = cuvision.complete_box_iou if options["PENALISED"] else plain
     expected = reference.box_iou(boxes, boxes[:9], fmt, metric)
     return gives(expected, op, boxes, boxes[:9], rounded_to=compute_dtype_for(boxes.dtype))
 
@@ -47,17 +52,32 @@ def _transform_case(options):
     return gives(transform_boxes(*arguments, fmt), op, *arguments, rounded_to=boxes.dtype)
 
 
+def _points_case(options):
+    arguments = noise(100, 3, 3, dtype=options["BOX"]), TILT
+    dtype = compute_dtype_for(arguments[0].dtype)
+    return gives(
+        transform_points(*arguments), cuvision.transform_points, *arguments, rounded_to=dtype
+    )
+
+
+def _coder_case(options):
+    arguments = noise(2, 150, 4, dtype=options["REAL"]), scene(150) / 128
+    expected = box_coder.decode_boxes(*arguments)
+    return gives(expected, cuvision.decode_boxes, *arguments, rounded_to=options["REAL"])
+
+
 _BY_DTYPE = combinations(BOX=FLOAT_NAMES)
 KERNELS = {
     "boxes/box_area": Kernel(_BY_DTYPE, _as_on_the_cpu(cuvision.box_area)),
+    "boxes/box_coder": Kernel(combinations(REAL=COMPUTE_NAMES), _coder_case),
     "boxes/box_convert": Kernel(
         _BY_DTYPE, _as_on_the_cpu(cuvision.box_convert, "xyxy", "cxcywh"), is_wide
     ),
     "boxes/box_iou": Kernel(
         [
             options
-            for options in combinations(**BOX_OPTIONS, PENALISED=(0, 1))
-            if options["WIDTH"] == 4 or not options["PENALISED"]
+            for options in shape_variants(PENALISED=(0, 1))
+            if (options["WIDTH"], options["GAUSSIAN"]) == (4, 0) or not options["PENALISED"]
         ],
         _iou_case,
     ),
@@ -66,6 +86,7 @@ KERNELS = {
     ),
     "boxes/remove_small_boxes": Kernel(_BY_DTYPE, _as_on_the_cpu(cuvision.remove_small_boxes, 20)),
     "boxes/transform_boxes": Kernel(combinations(**BOX_OPTIONS), _transform_case),
+    "boxes/transform_points": Kernel(_BY_DTYPE, _points_case),
 }
 
 _BOXES, _INTEGERS, _ONE_LAUNCH = scene(30), scene(30, np.int32), (1, 0, 0)
@@ -80,6 +101,25 @@ GPU_CALLS = {
     "transform_boxes-matrices": GpuCall(
         cuvision.transform_boxes, _BOXES, SHIFTS, counts=(2, 0, 2 * 9 * 4)
     ),
+    "transform_boxes-clip": GpuCall(
+        lambda boxes: cuvision.transform_boxes(boxes, SHIFTS[0], out_fmt="xywh", clip=(50, 70)),
+        _BOXES,
+        counts=_ONE_LAUNCH,
+    ),
+    "transform_boxes-sizes": GpuCall(
+        lambda boxes: cuvision.transform_boxes(boxes, SHIFTS, clip=[(50, 70), (9, 99)]),
+        _BOXES,
+        counts=(3, 0, 2 * 11 * 4),
+    ),
+    "transform_points": GpuCall(
+        lambda points: cuvision.transform_points(points, SHIFTS[0]), _BOXES, counts=_ONE_LAUNCH
+    ),
+    "encode_boxes": GpuCall(
+        cuvision.encode_boxes, _BOXES, _BOXES[::-1], counts=_ONE_LAUNCH, mixes_devices=True
+    ),
+    "decode_boxes": GpuCall(
+        cuvision.decode_boxes, noise(2, 30, 4, dtype="f2"), _BOXES / 128, counts=_ONE_LAUNCH
+    ),
     "box_area": GpuCall(cuvision.box_area, _BOXES, counts=_ONE_LAUNCH),
     "box_area-integers": GpuCall(cuvision.box_area, _INTEGERS),
     "box_convert": GpuCall(cuvision.box_convert, _BOXES, "xyxy", "xywh", counts=_ONE_LAUNCH),
@@ -91,7 +131,11 @@ GPU_CALLS = {
     "remove_small_boxes": GpuCall(cuvision.remove_small_boxes, _BOXES, 20),
 }
 
-THREADED = {"box_iou": lambda: cuvision.box_iou(scene(1500), scene(1100))}
+THREADED = {
+    "box_iou": lambda: cuvision.box_iou(scene(1500), scene(1100)),
+    "decode_boxes": lambda: cuvision.decode_boxes(noise(3, 50_001, 4), scene(50_001)),
+    "transform_points": lambda: cuvision.transform_points(noise(2, 100_001, 3), SHIFTS),
+}
 
 
 def _batch(draw):
@@ -124,7 +168,8 @@ def _draw_box_convert(draw):
 
 
 def _draw_box_iou(draw):
-    options = {"fmt": draw.choice(UPRIGHT + TURNED), "metric": draw.choice(["iou", "ios"])}
+    metric = draw.choice(["iou", "ios", "ioa", "probiou"])
+    options = {"fmt": draw.choice(UPRIGHT + TURNED), "metric": metric}
     shape, options["paired"] = _batch(draw), draw.flag()
     first = drawn_boxes(draw, *shape, fmt=options["fmt"])
     second = drawn_boxes(draw, shape[-1] if options["paired"] else 3, fmt=options["fmt"])
@@ -162,8 +207,34 @@ def _draw_transform_boxes(draw):
     boxes = drawn_boxes(draw, draw.randint(1, 40), special=0)
     boxes[:, 2:] = np.maximum(boxes[:, 2:], boxes[:, :2])
     matrix = draw.numbers(2, 3, low=-2, high=2, special=0)
-    expected = lambda: [transform_boxes(boxes, matrix.astype("f8"))]
-    return call_on_boxes(cuvision.transform_boxes, expected, boxes, matrix=matrix)
+    clip = draw.choice([None, draw.numbers(2, low=0, high=20, step=1, special=0)])
+
+    def expected():
+        moved = transform_boxes(boxes, matrix.astype("f8"))
+        return [moved if clip is None else np.clip(moved, 0, np.tile(clip[::-1].astype("f8"), 2))]
+
+    return call_on_boxes(cuvision.transform_boxes, expected, boxes, matrix=matrix, clip=clip)
+
+
+def _draw_transform_points(draw):
+    points = draw.numbers(*_batch(draw), draw.randint(2, 4), low=-9, high=9, special=0)
+    options = {"matrix": draw.numbers(2, 3, low=-2, high=2, special=0)}
+    options["origin"] = draw.choice(["corner", "center"])
+    expected = lambda: [transform_points(points, options["matrix"].astype("f8"), options["origin"])]
+    real = compute_dtype_for(points.dtype)
+    return Call(cuvision.transform_points, {"points": points, **options}, expected, real)
+
+
+def _draw_coded(name, draw):
+    shape = _batch(draw)
+    anchors = drawn_boxes(draw, *shape[draw.randint(0, len(shape)) :], special=0)
+    if name == "encode_boxes":
+        arguments = {"boxes": drawn_boxes(draw, *shape, special=0)}
+    else:
+        arguments = {"deltas": draw.numbers(*shape, 4, low=-3, high=5, special=0)}
+    arguments |= {"anchors": anchors, "weights": draw.choice([(1, 1, 1, 1), (10, 8, 5, 4)])}
+    expected = lambda: [getattr(box_coder, name)(**arguments)]
+    return Call(getattr(cuvision, name), arguments, expected, compute_dtype_for(anchors.dtype))
 
 
 PROPERTIES = {
@@ -176,4 +247,6 @@ PROPERTIES = {
     "clip_boxes_to_image": _draw_clip_boxes_to_image,
     "remove_small_boxes": _draw_remove_small_boxes,
     "transform_boxes": _draw_transform_boxes,
+    "transform_points": _draw_transform_points,
+    **{name: partial(_draw_coded, name) for name in ("encode_boxes", "decode_boxes")},
 }

@@ -4,10 +4,20 @@ import numpy as np
 
 from tests.support.draws import Call
 from tests.support.scenes import any_scene
-from tests.support.variants import FLOAT_NAMES
+from tests.support.variants import FLOAT_NAMES, combinations
 
 UPRIGHT, TURNED = ("xyxy", "xywh", "cxcywh"), ("cxcywhr", "xywhr")
-BOX_OPTIONS = {"BOX": FLOAT_NAMES, "WIDTH": (4, 5, 8)}  # those of any_format.cuh
+BOX_OPTIONS = {"BOX": FLOAT_NAMES, "WIDTH": (4, 5, 8)}
+
+
+def shape_variants(**choices):
+    """Those of a kernel that is built on any_format.cuh."""
+    variants = combinations(**BOX_OPTIONS, GAUSSIAN=(0, 1), **choices)
+    return [options for options in variants if options["WIDTH"] < 8 or not options["GAUSSIAN"]]
+
+
+def metric_for(options):
+    return "probiou" if options.get("GAUSSIAN") else "iou"
 
 
 def boxes_for(options, count):

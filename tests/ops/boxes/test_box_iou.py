@@ -225,3 +225,21 @@ def test_bad_input_to_the_variants(backend, op):
     assert_refused(backend, op, arguments | {"eps": -1}, ValueError, "eps must be finite and at")
     wide = arguments | {"boxes2": noise(3, 5)}
     assert_refused(backend, op, wide, ValueError, r"boxes2 must be .*pass boxes2\[:, :4\]")
+
+
+def test_ioa_divides_by_the_first_boxs_area(backend):
+    large, small = np.float32([[0, 0, 50, 50]]), np.float32([[0, 0, 10, 10]])
+    assert backend.call(box_iou, large, small, metric="ioa").tolist() == [[np.float32(0.04)]]
+    assert backend.call(box_iou, small, large, metric="ioa").tolist() == [[1]]
+    assert backend.call(box_iou, small * 0, large, metric="ioa").tolist() == [[0]]
+
+
+@pytest.mark.parametrize("fmt", ["xyxy", "cxcywhr", "xyxyxyxy"])
+@pytest.mark.parametrize("counts", [(20, 2), (2, 20)])
+def test_ioa_keeps_its_order_where_a_kernel_swaps_the_sets(backend, fmt, counts):
+    boxes = any_scene(20, fmt)
+    first, second = (boxes[:count] for count in counts)
+    expected = reference.box_iou(first, second, fmt, "ioa")
+    for out in (None, backend.put(np.empty(counts[::-1], "f4").T)):
+        result = box_iou(*backend.put([first, second]), fmt, metric="ioa", out=out)
+        assert_close(backend.get(result), expected, np.float32, positions=4)

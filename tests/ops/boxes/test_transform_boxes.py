@@ -150,3 +150,59 @@ def test_bad_input(backend, change, error, message):
     assert_refused(
         backend, transform_boxes, {"boxes": noise(2, 3, 4), "matrix": TURN} | change, error, message
     )
+
+
+@pytest.mark.parametrize("out_fmt", KINDS)
+@pytest.mark.parametrize("fmt", KINDS)
+def test_any_format_gives_any_other(backend, fmt, out_fmt):
+    rectangles = any_scene(11, "cxcywhr", "f8") % [999, 999, 999, 999, 80]
+    if KINDS[fmt] == "xyxy":
+        rectangles[:, 4] = 0
+        boxes = box_convert(rectangles[:, :4], "cxcywh", fmt)
+    else:
+        boxes = box_convert(rectangles, "cxcywhr", fmt)
+    corners = box_convert(rectangles, "cxcywhr", "xyxyxyxy")
+    corners = reference.transform_boxes(corners, GENTLE_TILT, "xyxyxyxy")
+    expected = {
+        "xyxy": np.hstack([corners.reshape(-1, 4, 2).min(1), corners.reshape(-1, 4, 2).max(1)]),
+        "cxcywhr": reference.transform_boxes(rectangles, GENTLE_TILT, "cxcywhr"),
+        "xyxyxyxy": corners,
+    }[KINDS[out_fmt]]
+    result = backend.call(transform_boxes, boxes, GENTLE_TILT, fmt=fmt, out_fmt=out_fmt)
+    assert_boxes_close(result, box_convert(expected, KINDS[out_fmt], out_fmt), np.float64)
+
+
+def test_a_half_head_reaches_4k_pixels_exactly_and_its_padding_stays_0(backend):
+    boxes = np.float16([[[500.25, 300.25, 1, 1], [630, 490, 40, 40], [0, 0, 0, 0], [NAN, 0, 1, 1]]])
+    options = {"inverse": True, "fmt": "cxcywh", "out_fmt": "xyxy", "clip": (2160, 3840)}
+    result = backend.call(transform_boxes, boxes, letterbox_matrix((2160, 3840), 640), **options)
+    expected = [[2998.5, 958.5, 3004.5, 964.5], [3660, 1980, 3840, 2160], [0] * 4, [NAN] * 4]
+    np.testing.assert_array_equal(result, np.float32([expected]), strict=True)
+
+
+@pytest.mark.parametrize("is_on_the_host", [False, True])
+@pytest.mark.parametrize("matrix", [TURN, np.stack([TURN, MIRROR])], ids=["one", "two"])
+@pytest.mark.parametrize("clip", [[60, 45.5], [[60, 45]], [[60, 45], [INF, 0]]], ids=str)
+def test_each_image_is_clipped_to_its_own_size(backend, matrix, clip, is_on_the_host):
+    boxes, clip = any_scene(18, "xyxy").reshape(2, 9, 4), np.array(clip)
+    bounds = np.tile(clip[..., ::-1], 2).reshape(-1, 1, 4)
+    expected = box_convert(np.clip(transform_boxes(boxes, matrix), 0, bounds), "xyxy", "xywh")
+    clip = clip if is_on_the_host else backend.put(clip)
+    result = transform_boxes(backend.put(boxes), matrix, out_fmt="xywh", clip=clip)
+    assert_boxes_close(backend.get(result), expected, np.float32)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"clip": (9, 9), "out_fmt": "cxcywhr"}, "clip needs an axis-aligned result; pass out_fmt"),
+        ({"clip": (9, 9, 3)}, r"clip must be \(height, width\) or \[B, 2\].* image.shape\[:2\]"),
+        ({"clip": (-1, 9)}, "clip must be at least 0"),
+        ({"clip": (9, NAN)}, "clip must be at least 0"),
+        ({"clip": noise(3, 2, low=0)}, "clip must be one size, or one for each of the 2 images"),
+        ({"out_fmt": "ltrb"}, "out_fmt must be one of"),
+    ],
+)
+def test_a_bad_clip_or_format(backend, options, message):
+    arguments = {"boxes": noise(2, 5, 4), "matrix": TURN, **options}
+    assert_refused(backend, transform_boxes, arguments, ValueError, message)

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from cuvision import multiclass_nms
+from tests.ops.suppression.reference import multiclass_nms as reference
 from tests.support.helpers import noise
 from tests.support.scenes import any_scene
 
@@ -20,3 +22,10 @@ def by_class(scores):
 def assert_same(result, expected):
     for name, field in vars(expected).items():
         np.testing.assert_array_equal(getattr(result, name), field, name, strict=True)
+
+
+def check_detections(backend, boxes, scores, threshold=0.5, score_threshold=0.5, **options):
+    options["score_threshold"] = score_threshold
+    result = backend.call(multiclass_nms, boxes, scores, threshold, **options)
+    assert_same(result, reference.multiclass_nms(boxes, scores, threshold, **options))
+    return result

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from benchmarks.scenes import clustered_boxes
 from cuvision import autocast, multiclass_nms, nms
 from tests.ops.suppression.helpers import assert_same, by_class, head
+from tests.ops.suppression.helpers import check_detections as check
 from tests.ops.suppression.reference import multiclass_nms as reference
 from tests.support import onnx_runtime
 from tests.support.helpers import FLOATS, INF, NAN, VIEWS, assert_refused, noise
@@ -17,13 +18,6 @@ from tests.support.variants import pairwise
 
 LAYOUTS = pytest.mark.parametrize("layout", [np.asarray, by_class], ids=["by-box", "by-class"])
 LABELLINGS = pytest.mark.parametrize("multi_label", [True, False])
-
-
-def check(backend, boxes, scores, threshold=0.5, score_threshold=0.5, **options):
-    options["score_threshold"] = score_threshold
-    result = backend.call(multiclass_nms, boxes, scores, threshold, **options)
-    assert_same(result, reference.multiclass_nms(boxes, scores, threshold, **options))
-    return result
 
 
 @pairwise(

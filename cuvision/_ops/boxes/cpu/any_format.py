@@ -1,8 +1,8 @@
 """Reading and comparing vectors of boxes in any format. The twin of ``any_format.cuh``.
 
-The three kinds of `Shape` (axis-aligned box, rotated rectangle and quadrilateral) differ in their
-number of fields. numba prunes a branch on a tuple's length before type inference, so a kernel
-compiles only the code for its kind.
+The four kinds of `Shape` (axis-aligned box, rotated rectangle, quadrilateral and Gaussian) differ
+in their number of fields. numba prunes a branch on a tuple's length before type inference, so a
+kernel compiles only the code for its kind.
 """
 
 from typing import Any
@@ -17,25 +17,36 @@ from cuvision._ops.boxes.cpu.axis_aligned import (
     overlap_ratio,
     precedes,
     read_boxes,
+    single_area,
 )
+from cuvision._ops.boxes.cpu.gaussians import GAUSSIAN_FIELDS, probiou, read_gaussians
 from cuvision._ops.boxes.cpu.quads import QUAD_FIELDS, quad_intersection, read_quads
 from cuvision._ops.boxes.cpu.rotated import (
     RECTANGLE_FIELDS,
     read_rectangles,
     rectangle_intersection,
 )
-from cuvision._ops.boxes.formats import IOS, WIDTHS
+from cuvision._ops.boxes.formats import IOU, PROBIOU, WIDTHS
 
 LANES = 16
-# The number of fields in a `Shape`, by format.
-FIELDS = [{4: BOX_FIELDS, 5: RECTANGLE_FIELDS, 8: QUAD_FIELDS}[width] for width in WIDTHS]
+_FIELDS_BY_WIDTH = {4: BOX_FIELDS, 5: RECTANGLE_FIELDS, 8: QUAD_FIELDS}
 SLACK = 0.999  # lowers a pruning threshold, so that rounding never prunes an overlap above it
 
 # ``reader_for(fields)(boxes, offsets, box_format)`` reads a `Shape`. Each lane of `offsets` is the
 # byte offset of one box.
 reader_for = chooser(
-    {BOX_FIELDS: read_boxes, RECTANGLE_FIELDS: read_rectangles, QUAD_FIELDS: read_quads}
+    {
+        BOX_FIELDS: read_boxes,
+        RECTANGLE_FIELDS: read_rectangles,
+        QUAD_FIELDS: read_quads,
+        GAUSSIAN_FIELDS: read_gaussians,
+    }
 )
+
+
+def fields_for(box_format: int, metric: int) -> int:
+    """The number of fields in the `Shape` that serves this format and metric."""
+    return GAUSSIAN_FIELDS if metric == PROBIOU else _FIELDS_BY_WIDTH[WIDTHS[box_format]]
 
 
 @inline
@@ -47,11 +58,13 @@ def area_of(shape: Shape) -> Vector:
 
 @inline
 def overlap(first: Shape, second: Shape, metric: int, threshold: Any, needed_lanes: int) -> Vector:
-    """The IoU or IoS of `first` and `second`, lane by lane.
+    """The overlap of `first` and `second`, lane by lane.
 
     To save work, the result may be 0 in a lane whose overlap is not above `threshold`, or whose bit
     is clear in the mask `needed_lanes`.
     """
+    if len(first) == GAUSSIAN_FIELDS:
+        return probiou(first, second)
     bounds_inter = intersection(first, second)
     if len(first) == BOX_FIELDS:
         return overlap_ratio(bounds_inter, area_of(first), area_of(second), metric)
@@ -72,5 +85,6 @@ def overlap(first: Shape, second: Shape, metric: int, threshold: Any, needed_lan
     # Snap an intersection that is within rounding error of 0 or of the smaller box's area.
     area, noise = small[4], small[4] * epsilon(max_inter) * 4
     inter = where(precedes(small[4:], large[4:]), where(inter >= area - noise, area, inter), area)
-    ratio = inter / area if metric == IOS else inter / (large[4] + (area - inter))
+    union = large[4] + (area - inter)
+    ratio = inter / (union if metric == IOU else single_area(first[4], second[4], metric))
     return where(may_exceed & (inter > noise), ratio, 0)

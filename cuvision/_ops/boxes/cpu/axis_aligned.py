@@ -6,7 +6,7 @@ from cuvision._core.dtypes import Array
 from cuvision._cpu.jit import inline
 from cuvision._cpu.simd.memory import gather
 from cuvision._cpu.simd.vectors import Vector, cast, fma, maximum, minimum, where
-from cuvision._ops.boxes.formats import CXCYWH, IOS, XYWH
+from cuvision._ops.boxes.formats import CXCYWH, IOA, IOS, IOU, XYWH
 
 # Decoded boxes, one in each lane, as a tuple with a vector for each field. The first four fields
 # are always x1, y1, x2, y2 of the axis-aligned bounding box.
@@ -71,8 +71,15 @@ def ratio_or_zero(numerator: Vector, denominator: Vector) -> Vector:
 
 
 @inline
-def overlap_ratio(inter: Vector, first_area: Vector, second_area: Vector, metric: int) -> Vector:
+def single_area(first_area: Vector, second_area: Vector, metric: int) -> Vector:
+    """The divisor of the metrics that do not divide by the union."""
     if metric == IOS:
-        is_nan = first_area != first_area
-        return ratio_or_zero(inter, where(is_nan, first_area, minimum(first_area, second_area)))
-    return ratio_or_zero(inter, first_area + second_area - inter)
+        return where(first_area != first_area, first_area, minimum(first_area, second_area))
+    return first_area if metric == IOA else second_area
+
+
+@inline
+def overlap_ratio(inter: Vector, first_area: Vector, second_area: Vector, metric: int) -> Vector:
+    if metric == IOU:
+        return ratio_or_zero(inter, first_area + second_area - inter)
+    return ratio_or_zero(inter, single_area(first_area, second_area, metric))

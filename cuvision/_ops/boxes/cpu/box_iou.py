@@ -29,10 +29,10 @@ from cuvision._cpu.simd.vectors import (
     splat,
 )
 from cuvision._cpu.threads import parallel_for
-from cuvision._ops.boxes.cpu.any_format import FIELDS, LANES, overlap, reader_for
+from cuvision._ops.boxes.cpu.any_format import LANES, fields_for, overlap, reader_for
 from cuvision._ops.boxes.cpu.axis_aligned import BOX_FIELDS, intersection
 from cuvision._ops.boxes.cpu.penalised_iou import aspect_angle, penalised_iou
-from cuvision._ops.boxes.formats import COMPLETE, IOS, Comparison
+from cuvision._ops.boxes.formats import COMPLETE, PROBIOU, Comparison
 
 _ROWS, _COLUMNS = 128, 512  # of a tile
 _BOXES = _ROWS + _COLUMNS
@@ -44,7 +44,7 @@ _EVERY_LANE = -1
 
 def box_iou(first: Array, second: Array, out: Array, comparison: Comparison) -> None:
     """From [B, N, K] and [B, M, K], fill `out`: [B, N, M], or [B, N] for paired boxes."""
-    fields = FIELDS[comparison.format]
+    fields = fields_for(comparison.format, comparison.metric)
     cost = out.size * (0.5 if fields == BOX_FIELDS else 4)
     if out.ndim == 2:
         if len(out) > out.shape[1]:  # vectorise along the longer axis
@@ -56,13 +56,14 @@ def box_iou(first: Array, second: Array, out: Array, comparison: Comparison) -> 
     # If the rows are too short to fill a vector, transpose the result and vectorise the other axis.
     if columns < LANES // 4 < rows:
         first, second, out, rows, columns = second, first, out.swapaxes(1, 2), columns, rows
-    run, variant = (
-        (_pairwise_rotated, fields)
-        if fields > BOX_FIELDS
-        else (_pairwise_aligned, comparison.metric > IOS)
-    )
+        comparison = comparison.swapped()
+    arguments = first, second, comparison, out, fields
+    if fields == BOX_FIELDS or comparison.metric == PROBIOU:
+        work = functools.partial(_every_pair, *arguments, comparison.is_penalised)
+    else:
+        work = functools.partial(_intersecting_pairs, *arguments)
     tiles = batch * -(-rows // _ROWS) * -(-columns // _COLUMNS)
-    parallel_for(functools.partial(run, first, second, comparison, out, variant), 0, tiles, cost)
+    parallel_for(work, 0, tiles, cost)
 
 
 @inline
@@ -124,32 +125,31 @@ def _read_tile(
 
 
 @kernel
-def _pairwise_aligned(
+def _every_pair(
     first: Input,
     second: Input,
     comparison: Comparison,
     out: Output,
+    fields: Static,
     is_penalised: Static,
     start: int,
     stop: int,
 ) -> None:
     """Fill tiles [start, stop). `is_penalised` is for the generalised, distance or complete IoU."""
-    shapes = local_array(zero_of(first), (_BLOCKS, BOX_FIELDS, LANES))
+    shapes = local_array(zero_of(first), (_BLOCKS, fields, LANES))
     angles = local_array(zero_of(first), (_BOXES,))
     image_step, row_step, column_step = out.strides
     for tile in range(start, stop):
-        image, corner, size = _read_tile(
-            (first, second), comparison.format, tile, shapes, BOX_FIELDS
-        )
+        image, corner, size = _read_tile((first, second), comparison.format, tile, shapes, fields)
         for side in range(2 if is_penalised and comparison.metric == COMPLETE else 0):
             for position in range(side * _ROWS, side * _ROWS + size[side], LANES):
                 boxes = load_fields(shapes, (position // LANES, 0, 0), BOX_FIELDS, LANES)
                 store(angles, (position,), aspect_angle(boxes))
         for row in range(size[0]):
-            row_box = splat_fields(shapes, (row // LANES, 0, row % LANES), BOX_FIELDS, LANES)
+            row_box = splat_fields(shapes, (row // LANES, 0, row % LANES), fields, LANES)
             at = image * image_step + (corner[0] + row) * row_step + corner[1] * column_step
             for block in range((size[1] + LANES - 1) // LANES):
-                seconds = load_fields(shapes, (_ROWS // LANES + block, 0, 0), BOX_FIELDS, LANES)
+                seconds = load_fields(shapes, (_ROWS // LANES + block, 0, 0), fields, LANES)
                 if is_penalised:
                     column_angles = load(angles, (_ROWS + block * LANES,), LANES)
                     angle_difference = column_angles - load_scalar(angles, (row,))
@@ -164,7 +164,7 @@ def _pairwise_aligned(
 
 
 @kernel
-def _pairwise_rotated(
+def _intersecting_pairs(
     first: Input,
     second: Input,
     comparison: Comparison,

@@ -8,7 +8,7 @@ from cuvision._cpu.simd.math import cos_sin, epsilon, wrap_degrees
 from cuvision._cpu.simd.memory import gather
 from cuvision._cpu.simd.vectors import Vector, cast, magnitude, maximum, minimum, where
 from cuvision._ops.boxes.cpu.axis_aligned import Shape, read_four
-from cuvision._ops.boxes.formats import XYWHR
+from cuvision._ops.boxes.formats import CXCYWH, CXCYWHR, XYWHR, XYXY
 
 # The bounding box (4) and the area; x, y, half the width, half the height and the angle; the
 # angle's cosine and sine; and the centre's offset from (x, y), along the width and the height.
@@ -16,12 +16,29 @@ RECTANGLE_FIELDS = 14
 
 
 @inline
-def read_rectangles(boxes: Array, offsets: Vector, box_format: int) -> Shape:
+def read_sized(boxes: Array, offsets: Vector, box_format: int) -> Shape:
+    """x, y, width, height and angle, from any format but four corners."""
     x, y, width, height = read_four(boxes, offsets, 0)
-    angle = wrap_degrees(gather(boxes, 4 * boxes.strides[-1], offsets, 1))
+    if box_format in (CXCYWHR, XYWHR):
+        return x, y, width, height, gather(boxes, 4 * boxes.strides[-1], offsets, 1)
+    if box_format == XYXY:
+        width, height = width - x, height - y
+    return x, y, width, height, x * 0
+
+
+@inline
+def is_centred(box_format: int) -> bool:
+    """Whether a format's (x, y) is the centre, and not the first corner."""
+    return box_format in (CXCYWH, CXCYWHR)
+
+
+@inline
+def read_rectangles(boxes: Array, offsets: Vector, box_format: int) -> Shape:
+    x, y, width, height, degrees = read_sized(boxes, offsets, box_format)
+    angle = wrap_degrees(degrees)
     cos, sin = cos_sin(angle, 0)
     area, half_width, half_height = width * height, width * 0.5, height * 0.5
-    from_corner = 1 if box_format == XYWHR else 0
+    from_corner = 0 if is_centred(box_format) else 1
     along, across = half_width * from_corner, half_height * from_corner
 
     centre_x, centre_y = x + (along * cos + across * sin), y + (across * cos - along * sin)

@@ -13,8 +13,8 @@ from cuvision._gpu.loader import (
     load_kernel,
 )
 from cuvision._gpu.sources import Options, constant
-from cuvision._ops.boxes.formats import IOS, Comparison
-from cuvision._ops.boxes.gpu.box_layout import box_layout, box_options
+from cuvision._ops.boxes.formats import Comparison
+from cuvision._ops.boxes.gpu.box_layout import box_layout, shape_options
 
 _THREADS = constant("boxes/box_iou", "THREADS")
 _ROWS_PER_THREAD = 16  # enough to amortise the read of a thread's column box
@@ -39,7 +39,7 @@ class PairedLayout(NamedTuple):
 
 def box_iou(first: Array, second: Array, out: Array, comparison: Comparison) -> None:
     """From [B, N, K] and [B, M, K], fill `out`: [B, N, M], or [B, N] for paired boxes."""
-    options = {**box_options(first), "PENALISED": int(comparison.metric > IOS)}
+    options = {**shape_options(first, comparison.metric), "PENALISED": int(comparison.is_penalised)}
     if out.ndim == 2:
         result = PairedLayout._make((*element_strides(out), out.size, out.shape[1]))
         for start in range(0, out.size, MAX_BLOCKS_X * _THREADS):
@@ -49,8 +49,8 @@ def box_iou(first: Array, second: Array, out: Array, comparison: Comparison) -> 
                 second, box_layout(second, comparison.format),
                 comparison.metric, start, result, out, out.dtype == FLOAT32,
             )  # fmt: skip
-    elif is_transposed(out):  # every metric is symmetric
-        _pairwise(second, first, out.swapaxes(1, 2), comparison, options)
+    elif is_transposed(out):
+        _pairwise(second, first, out.swapaxes(1, 2), comparison.swapped(), options)
     else:
         _pairwise(first, second, out, comparison, options)
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from cuvision._core.dtypes import Array
 from cuvision._gpu.loader import element_strides, type_name
+from cuvision._ops.boxes.formats import PROBIOU
 
 
 class BoxLayout(NamedTuple):
@@ -21,3 +22,7 @@ def box_layout(boxes: Array, box_format: int) -> BoxLayout:
 
 def box_options(boxes: Array) -> dict[str, str | int]:
     return {"BOX": type_name(boxes.dtype), "WIDTH": boxes.shape[-1]}
+
+
+def shape_options(boxes: Array, metric: int) -> dict[str, str | int]:
+    return {**box_options(boxes), "GAUSSIAN": int(metric == PROBIOU)}

@@ -4,28 +4,22 @@ import functools
 
 import numpy as np
 
-from cuvision._core.dtypes import FLOAT32, Array, is_float
+from cuvision._core.dtypes import FLOAT32, Array
 from cuvision._cpu.jit import DenseOutput, Input, Static, kernel
 from cuvision._cpu.simd.memory import load, load_scalar, store
 from cuvision._cpu.simd.vectors import highest_bit, lowest_bit, mask_bits, maximum, minimum
 from cuvision._cpu.threads import parallel_for
-
-_COST_PER_BYTE = 0.05  # nanoseconds
+from cuvision._ops.masks.cpu.bits import COST_PER_BYTE, comparable, is_column_major
 
 
 def masks_to_boxes(masks: Array) -> Array:
-    if masks.dtype.kind in "biu":
-        # Kernels load signed integers unconverted, except int16, which they would read as bfloat16.
-        masks = masks.view("u2" if masks.itemsize == 2 else f"i{masks.itemsize}")
-    elif not is_float(masks.dtype):  # long doubles
-        masks = (masks != 0).view(np.int8)
-    is_by_column = masks.strides[1] == masks.itemsize != masks.strides[2]
+    masks, is_by_column = comparable(masks), is_column_major(masks)
     result = np.empty((len(masks), 4), FLOAT32)
     lines = masks.swapaxes(1, 2) if is_by_column else masks
     work = functools.partial(
         _find_boxes, lines, int(is_by_column), result, min(128 // masks.itemsize, 64)
     )
-    parallel_for(work, 0, len(masks), masks.nbytes * _COST_PER_BYTE)
+    parallel_for(work, 0, len(masks), masks.nbytes * COST_PER_BYTE)
     return result
 
 

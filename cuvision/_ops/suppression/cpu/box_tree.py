@@ -1,11 +1,11 @@
-"""A packed R-tree, for finding the boxes that one box overlaps.
+"""A packed R-tree of boxes. `tree_search` finds in it the boxes that one box overlaps.
 
 The tree is stored as a heap: node 0 is the root, and lane l of node n leads to the child node
 ``n * FANOUT + l + 1``. The last nodes are leaves, whose lanes hold boxes. The others are branches,
-whose lanes hold the bounding box and the range of areas of the boxes under each child.
+whose lanes hold the range of a few features over the boxes under each child.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,123 +13,116 @@ from cuvision._core.allocation import aligned_empty
 from cuvision._core.dtypes import Array, compute_dtype_for
 from cuvision._cpu.jit import DenseInput, DenseOutput, Input, Static, inline, kernel
 from cuvision._cpu.radix_sort import INDEX_MASK, read_indices
-from cuvision._cpu.simd.memory import load, load_fields, load_scalar, store, store_fields, zero_of
+from cuvision._cpu.simd.math import epsilon
+from cuvision._cpu.simd.memory import clear, load, load_scalar, prefetch, store, store_fields
 from cuvision._cpu.simd.vectors import (
     lane_max,
     lane_min,
-    lowest_bit,
-    mask_bits,
+    lane_numbers,
+    magnitude,
     maximum,
     minimum,
-    splat,
     where,
 )
-from cuvision._ops.boxes.cpu.any_format import FIELDS, LANES, SLACK, area_of, reader_for
-from cuvision._ops.boxes.cpu.axis_aligned import BOX_FIELDS, Shape, intersection
-from cuvision._ops.boxes.formats import IOS
-from cuvision._ops.suppression.cpu.hilbert_order import hilbert_order
+from cuvision._ops.boxes.cpu.any_format import LANES, reader_for
+from cuvision._ops.boxes.cpu.axis_aligned import BOX_FIELDS, Shape
 
-LEAVES_PER_CALL = 1 << 20  # a kernel returns after visiting this many, to let Ctrl-C through
 FANOUT = LANES
 FAN_BITS = FANOUT.bit_length() - 1
-
-_LEAST, _GREATEST = range(2)
-_MAX_UNSORTED = 500  # boxes; up to here, scanning every leaf is faster than sorting
+# How many features `ranges_of` gives for axis-aligned boxes, and for other shapes.
+BOX_FEATURES, SHAPE_FEATURES = 4, 5
 
 
 class BoxTree(NamedTuple):
-    nodes: DenseOutput  # [branches + leaves, fields, FANOUT]
-    areas: DenseOutput  # [branches, 2, FANOUT]: the least and the greatest area under each child
+    branches: DenseOutput  # [branches, 2, features, FANOUT]: each feature's least and greatest
+    leaves: DenseOutput  # [leaves, fields, FANOUT]
     alive: DenseOutput  # for each node, a bit mask of the lanes that are still in use
-    positions: DenseOutput  # for each box index, its position among all the leaves' lanes
+    slots: DenseOutput  # for each box index, its place among all the leaves' lanes
 
 
-def build_tree(boxes: Array, box_format: int, members: Array, positions: Array) -> BoxTree:
-    """Build a tree of the boxes in `members`, which holds box indices or radix sort entries.
+def empty_tree(boxes: Array, count: int, fields: int, slots: Array) -> BoxTree:
+    """Room for `count` of `boxes`.
 
-    `positions` is an int32 array as long as `boxes`. Only the members' elements are written, so
-    trees of disjoint members can share it.
+    `slots` is an int32 array as long as `boxes`. Only the members' elements are written, so trees
+    of disjoint members can share it.
     """
-    count, fields, compute_dtype = len(members), FIELDS[box_format], compute_dtype_for(boxes.dtype)
-    is_many = count > _MAX_UNSORTED
-    placement = hilbert_order(boxes, box_format, members, fields, FANOUT) if is_many else members
-    leaves = -(-count // FANOUT)
-    branches = -(-(leaves - 1) // (FANOUT - 1))
-    nodes = aligned_empty((branches + leaves, fields, FANOUT), compute_dtype)
-    areas = aligned_empty((branches, 2, FANOUT), compute_dtype)
-    tree = BoxTree(nodes, areas, np.zeros(len(nodes), np.int32), positions)
-    _fill(boxes, box_format, placement, tree, fields)
-    return tree
+    branches, leaves = _node_counts(count)
+    features = BOX_FEATURES if fields == BOX_FIELDS else SHAPE_FEATURES
+    compute_dtype = compute_dtype_for(boxes.dtype)
+    return BoxTree(
+        aligned_empty((branches, 2, features, FANOUT), compute_dtype),
+        aligned_empty((leaves, fields, FANOUT), compute_dtype),
+        np.empty(branches + leaves, np.int32),
+        slots,
+    )
 
 
-@kernel
-def _fill(
-    boxes: Input, box_format: int, placement: DenseInput, tree: BoxTree, fields: Static
-) -> None:
-    """Fill the leaves in the order of `placement`, and the branches from the bottom up."""
-    nodes, areas, alive, positions = tree
-    branches = len(areas)
-    zeros = splat(zero_of(nodes), FANOUT)
-    for node in range(branches):  # the last branch may have lanes to spare
-        store_fields(nodes, (node, 0, 0), (zeros, zeros, zeros, zeros))
-        store_fields(areas, (node, 0, 0), (zeros, zeros))
-
-    for node in range(len(nodes) - 1, -1, -1):
-        if node >= branches:
-            first = (node - branches) * FANOUT
-            count = minimum(len(placement) - first, FANOUT)
-            for position in range(first, first + count):
-                store(positions, (load_scalar(placement, (position,)) & INDEX_MASK,), position)
-            store(alive, (node,), (1 << count) - 1)
-            offsets = read_indices(placement, first, FANOUT) * boxes.strides[0]
-            shape = reader_for(fields)(boxes, offsets, box_format)
-            store_fields(nodes, (node, 0, 0), shape)
-            x1, y1, x2, y2 = shape[:4]
-            # Empty, inverted and NaN boxes get corners that intersect nothing and widen no parent.
-            is_valid = (x2 - x1 > 0) & (y2 - y1 > 0)
-            smallest = largest = area_of(shape)
-        else:
-            x1, y1, x2, y2 = load_fields(nodes, (node, 0, 0), BOX_FIELDS, FANOUT)
-            is_valid = x2 > x1
-            smallest, largest = load_fields(areas, (node, 0, 0), 2, FANOUT)
-        x1, y1 = where(is_valid, x1, np.inf), where(is_valid, y1, np.inf)
-        x2, y2 = where(is_valid, x2, -np.inf), where(is_valid, y2, -np.inf)
-        store_fields(nodes, (node, 0, 0), (x1, y1, x2, y2))
-        if node:
-            parent, lane = (node - 1) >> FAN_BITS, (node - 1) & (FANOUT - 1)
-            store(alive, (parent,), load_scalar(alive, (parent,)) | 1 << lane)
-            for field, bound in enumerate((lane_min(x1), lane_min(y1), lane_max(x2), lane_max(y2))):
-                store(nodes, (parent, field, lane), bound)
-            store(areas, (parent, _LEAST, lane), lane_min(where(is_valid, smallest, np.inf)))
-            store(areas, (parent, _GREATEST, lane), lane_max(where(is_valid, largest, 0)))
+def _node_counts(count: int) -> tuple[int, int]:
+    """The branches and the leaves of a tree of `count` boxes."""
+    leaves = (count + FANOUT - 1) // FANOUT
+    return (leaves + FANOUT - 3) // (FANOUT - 1), leaves
 
 
 @inline
-def find_leaves(
-    shape: Shape, metric: int, threshold: Any, tree: BoxTree, queue: Array
-) -> tuple[int, int]:
-    """List in `queue` the live nodes that may hold a box whose overlap is above `threshold`.
+def ranges_of(shape: Shape) -> tuple[Shape, Shape]:
+    """A lower and an upper bound on each feature of valid shapes.
 
-    `shape` is the query box, in every lane. Parents come before their children, so the branches
-    are first. Return the range of `queue` that holds the leaves.
+    The features of an axis-aligned box are its four edges. Those of another shape are its extent
+    along x and y, its area, and the doubled centre of its bounding box, padded against rounding.
     """
-    nodes, areas, alive, _ = tree
-    area = area_of(shape)
-    # Breadth first, so that one level's loads do not wait for each other.
-    store(queue, (0,), 0)
-    head, tail = 0, 1
-    while head < tail and load_scalar(queue, (head,)) < len(areas):
-        node = load_scalar(queue, (head,))
-        head += 1
-        inter = intersection(load_fields(nodes, (node, 0, 0), BOX_FIELDS, FANOUT), shape)
-        max_inter = minimum(inter, load(areas, (node, _GREATEST, 0), FANOUT))
-        smallest = load(areas, (node, _LEAST, 0), FANOUT)
-        min_denominator = minimum(smallest, area) if metric == IOS else maximum(smallest, area)
-        is_pruned = (max_inter <= 0) | (max_inter < min_denominator * threshold * SLACK)
-        children = load_scalar(alive, (node,)) & ~mask_bits(is_pruned)
-        while children:
-            child = node * FANOUT + lowest_bit(children) + 1
-            store(queue, (tail,), child)
-            tail += load_scalar(alive, (child,)) != 0
-            children &= children - 1
-    return head, tail
+    x1, y1, x2, y2 = shape[:4]
+    if len(shape) == BOX_FIELDS:
+        return shape, shape
+    pad = (magnitude(x1) + magnitude(y1) + magnitude(x2) + magnitude(y2)) * (4 * epsilon(x1))
+    x, y = x1 + x2, y1 + y2
+    return (x1, y1, shape[4], x - pad, y - pad), (x2, y2, shape[4], x + pad, y + pad)
+
+
+def _fill(
+    boxes: Input, box_format: int, members: DenseInput, tree: BoxTree, fields: Static
+) -> None:
+    """Fill the leaves with `members` (indices or radix sort entries), and then the branches."""
+    branches, leaves, alive, slots = tree
+    clear(alive)
+    clear(branches)  # the last one may have lanes to spare
+    for node in range(len(alive) - 1, -1, -1):
+        parent, lane = (node - 1) >> FAN_BITS, (node - 1) & (FANOUT - 1)
+        if node >= len(branches):
+            first = (node - len(branches)) * FANOUT
+            count = minimum(len(members) - first, FANOUT)
+            for member in range(count):
+                index = load_scalar(members, (first + member,)) & INDEX_MASK
+                store(slots, (index,), first + member)
+                # In this order the boxes are scattered in memory, so fetch those of a later leaf.
+                ahead = load_scalar(members, (maximum(first + member - 2 * FANOUT, 0),))
+                prefetch(boxes, (ahead & INDEX_MASK, 0))
+                prefetch(slots, (ahead & INDEX_MASK,))
+            store(alive, (node,), (1 << count) - 1)
+            offsets = read_indices(members, first, FANOUT) * boxes.strides[0]
+            shape = reader_for(fields)(boxes, offsets, box_format)
+            store_fields(leaves, (first >> FAN_BITS, 0, 0), shape)
+            # Empty, inverted and NaN boxes get corners that intersect nothing and widen no range.
+            x1, y1, x2, y2 = shape[:4]
+            is_valid = (x2 - x1 > 0) & (y2 - y1 > 0)
+            x1, y1 = where(is_valid, x1, np.inf), where(is_valid, y1, np.inf)
+            x2, y2 = where(is_valid, x2, -np.inf), where(is_valid, y2, -np.inf)
+            store_fields(leaves, (first >> FAN_BITS, 0, 0), (x1, y1, x2, y2))
+            lows, highs = ranges_of(shape)
+            for feature in range(len(lows) if node else 0):
+                low, high = lows[feature], highs[feature]
+                is_known = is_valid & (low <= high)
+                store(branches, (parent, 0, feature, lane), lane_min(where(is_known, low, np.inf)))
+                high = lane_max(where(is_known, high, -np.inf))
+                store(branches, (parent, 1, feature, lane), high)
+        elif node:
+            is_used = lane_numbers(FANOUT) + (node * FANOUT + 1) < len(alive)
+            for feature in range(branches.shape[2]):
+                low = where(is_used, load(branches, (node, 0, feature, 0), FANOUT), np.inf)
+                high = where(is_used, load(branches, (node, 1, feature, 0), FANOUT), -np.inf)
+                store(branches, (parent, 0, feature, lane), lane_min(low))
+                store(branches, (parent, 1, feature, lane), lane_max(high))
+        if node:
+            store(alive, (parent,), load_scalar(alive, (parent,)) | 1 << lane)
+
+
+fill_tree, fill_inline, node_counts = kernel(_fill), inline(_fill), inline(_node_counts)

@@ -1,14 +1,15 @@
 """The best (box, class) pairs of one image's [N, C] scores, found without sorting them all.
 
-A pair is encoded as the number ``n * C + c``. Scores are read in memory order.
+A pair is encoded as the number ``n * C + c``. Scores are read in memory order. Where there is an
+objectness, a pair's score is the product, and only boxes whose objectness passes are read.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cuvision._core.dtypes import Array
-from cuvision._cpu.jit import chooser, inline
+from cuvision._cpu.jit import DenseInput, Input, chooser, inline
 from cuvision._cpu.radix_sort import INDEX_BITS, INDEX_MASK, sort_inline
 from cuvision._cpu.simd.math import descending_key
 from cuvision._cpu.simd.memory import (
@@ -33,7 +34,6 @@ from cuvision._cpu.simd.vectors import (
     splat,
     where,
 )
-from cuvision._ops.suppression.params import Selection
 
 # The kinds of scan. The candidates are ALL pairs or only each box's BEST, and the scores are read
 # box by box or class by class.
@@ -42,13 +42,29 @@ ALL_BY_BOX, ALL_BY_CLASS, BEST_BY_BOX, BEST_BY_CLASS = range(4)
 _LANES = 32
 _TILE = 2048  # boxes whose best classes are tracked together
 _PREFETCH_BYTES = 2048  # how far ahead; the hardware prefetcher starts afresh on each page
+_PREFETCH_BOXES = 32  # likewise for the objectness, which is a cache line for each box
 
 
-def scan_for(scores: Array, multi_label: bool) -> int:
-    """The kind of scan for [B, N, C] scores. Reading class by class suits a YOLO head."""
-    _, boxes, classes = scores.shape
-    _, box_step, class_step = scores.strides
+class Scores(NamedTuple):
+    """A batch's scores, or with no batch axis, an image's."""
+
+    values: Input  # [B, N, C]
+    objectness: Input  # [B, N], or [B, 0] if there is none
+    thresholds: DenseInput  # see `threshold_table`; empty if all the classes share one
+    min_score: float  # no lower score passes
+
+
+def threshold_table(thresholds: Array) -> Array:
+    """Each class's threshold, repeated so that a vector can be loaded from any class on."""
+    return np.resize(thresholds, len(thresholds) + _LANES)
+
+
+def scan_for(scores: Scores, multi_label: bool) -> int:
+    """The kind of scan for a batch. Reading class by class suits a YOLO head."""
+    _, boxes, classes = scores.values.shape
+    _, box_step, class_step = scores.values.strides
     by_class = boxes > 1 and (classes < 8 or abs(box_step) < abs(class_step))
+    by_class = by_class and not scores.objectness.size
     if not multi_label:
         return BEST_BY_CLASS if by_class else BEST_BY_BOX
     is_dense = classes > 1 and box_step == classes * class_step
@@ -61,25 +77,32 @@ def buffer_length(wanted: int, boxes: int, classes: int, multi_label: bool) -> i
 
 
 @inline
+def score_of(scores: Scores, pair: int) -> Any:
+    box, label = divmod(pair, scores.values.shape[1])
+    score = load_scalar(scores.values, (box, label))
+    return score * load_scalar(scores.objectness, (box,)) if len(scores.objectness) else score
+
+
+@inline
 def best_pairs(
-    scores: Array, selection: Selection, wanted: int, found: Array, spare: Array, scan: int
+    scores: Scores, wanted: int, found: Array, spare: Array, scan: int
 ) -> tuple[int, bool]:
     """Find the best `wanted` candidates, and sort them best first.
 
     `found` and `spare` are the radix sort's two buffers. Return the number of candidates, and
     whether they ended up in `spare`.
     """
-    boxes, classes = scores.shape
-    box_step, class_step = scores.strides
+    boxes, classes = scores.values.shape
+    box_step, class_step = scores.values.strides
     by_class = scan in (ALL_BY_CLASS, BEST_BY_CLASS)
     if by_class:
         lines = (classes, boxes, class_step, box_step, 1, classes)
-    elif box_step == classes * class_step:
+    elif box_step == classes * class_step and not len(scores.objectness):
         lines = (1, boxes * classes, 0, class_step, 0, 1)
     else:
         lines = (boxes, classes, box_step, class_step, classes, 1)
 
-    cutoff = cast(selection.min_score, zero_of(scores)), np.int64(INDEX_MASK)
+    cutoff = cast(scores.min_score, zero_of(scores.values)), np.int64(INDEX_MASK)
     position = count = 0
     is_swapped = False
     while True:
@@ -87,14 +110,13 @@ def best_pairs(
         # Stable sorts, least significant key first: by pair (-1) unless the scan was in pair order,
         # by the low half of the score's key (0) for float64, and by its high half (32).
         for shift in (-1, 0, 32):
-            is_needed = scan == ALL_BY_CLASS if shift < 0 else scores.itemsize == 8
+            is_needed = scan == ALL_BY_CLASS if shift < 0 else scores.values.itemsize == 8
             if not is_needed and shift != 32:
                 continue
             for index in range(count):
                 key = pair = load_scalar(found, (index,)) & INDEX_MASK
                 if shift >= 0:
-                    score = load_scalar(scores, divmod(pair, classes))
-                    key = descending_key(score) >> shift & 0xFFFF_FFFF
+                    key = descending_key(score_of(scores, pair)) >> shift & 0xFFFF_FFFF
                 store(found, (index,), key << INDEX_BITS | pair)
             key_bits = highest_bit(boxes * classes) + 1 if shift < 0 else 32
             if sort_inline(found[:count], spare[:count], key_bits):
@@ -104,7 +126,7 @@ def best_pairs(
             return count, is_swapped
         # The buffer was full. From here on, a pair must beat the worst of those just retained.
         pair = load_scalar(found, (count - 1,)) & INDEX_MASK
-        cutoff = load_scalar(scores, divmod(pair, classes)), pair
+        cutoff = score_of(scores, pair), pair
 
 
 @inline
@@ -129,8 +151,28 @@ def _load_scores(scores: Array, at: int, step: int, count: int, prefetch_bytes: 
 
 
 @inline
+def _objectness_of(scores: Scores, box: int) -> tuple[Any, bool]:
+    """The factor on a box's scores, and whether it passes the lowest threshold."""
+    if not len(scores.objectness):
+        return cast(1, zero_of(scores.values)), True
+    prefetch(scores.objectness, (box + _PREFETCH_BOXES,))
+    weight = load_scalar(scores.objectness, (box,))
+    return weight, weight >= scores.min_score
+
+
+@inline
+def _passes_own_threshold(scores: Scores, box: int, label: int) -> bool:
+    if not len(scores.thresholds):
+        return True
+    bound = load_scalar(scores.thresholds, (label,))
+    if len(scores.objectness) and not load_scalar(scores.objectness, (box,)) > bound:
+        return False
+    return bool(score_of(scores, box * scores.values.shape[1] + label) > bound)
+
+
+@inline
 def _collect(
-    scores: Array,
+    scores: Scores,
     lines: tuple[int, ...],
     cutoff: tuple[Any, Any],
     position: int,
@@ -144,12 +186,21 @@ def _collect(
     pair numbers. Return the new position and count.
     """
     line_count, length, line_bytes, score_bytes, line_pairs, score_pairs = lines
+    values, objectness, thresholds, _ = scores
     line, first = divmod(position, length)
     while line < line_count:
-        for index in range(first, length, _LANES):
+        weight, passes = _objectness_of(scores, line)
+        for index in range(first, length if passes else 0, _LANES):
             at = line * line_bytes + index * score_bytes
-            run = _load_scores(scores, at, score_bytes, length - index, _PREFETCH_BYTES)
+            run = _load_scores(values, at, score_bytes, length - index, _PREFETCH_BYTES) * weight
             passing = mask_bits(run >= cutoff[0])
+            if passing and len(thresholds):
+                label = (line * line_pairs + index * score_pairs) % values.shape[1]
+                if score_pairs == 1:
+                    bounds = load(thresholds, (label,), _LANES)
+                else:
+                    bounds = splat(load_scalar(thresholds, (label,)), _LANES)
+                passing &= mask_bits((minimum(run, weight) if len(objectness) else run) > bounds)
             if not passing:
                 continue
             if count + _LANES > len(found):
@@ -167,7 +218,7 @@ def _collect(
 
 @inline
 def _best_across_boxes(
-    scores: Array,
+    scores: Scores,
     lines: tuple[int, ...],
     cutoff: tuple[Any, Any],
     position: int,
@@ -175,8 +226,8 @@ def _best_across_boxes(
     found: Array,
 ) -> tuple[int, int]:
     """List each box's best pair, with a box in each lane and a loop over the classes."""
-    boxes, classes = scores.shape
-    box_step, class_step = scores.strides
+    boxes, classes = scores.values.shape
+    box_step, class_step = scores.values.strides
     best, labels = local_array(cutoff[0], (_TILE,)), local_array(np.int32(0), (_TILE,))
     for first in range(0, boxes, _TILE):
         length = minimum(boxes - first, _TILE)
@@ -186,21 +237,22 @@ def _best_across_boxes(
         for label in range(classes - 1, -1, -1):  # so that a tie goes to the lower class
             for box in range(0, length, _LANES):
                 at = (first + box) * box_step + label * class_step
-                run = _load_scores(scores, at, box_step, length - box, -class_step)
+                run = _load_scores(scores.values, at, box_step, length - box, -class_step)
                 so_far = load(best, (box,), _LANES)
                 if mask_bits(run >= so_far):
                     store(best, (box,), maximum(run, so_far))
                     chosen = where(run >= so_far, np.int32(label), load(labels, (box,), _LANES))
                     store(labels, (box,), chosen)
         for box in range(length):
-            store(found, (count,), (first + box) * classes + load_scalar(labels, (box,)))
-            count += load_scalar(labels, (box,)) >= 0
+            label = load_scalar(labels, (box,))
+            store(found, (count,), (first + box) * classes + label)
+            count += label >= 0 and _passes_own_threshold(scores, first + box, label)
     return boxes * classes, count
 
 
 @inline
 def _best_within_boxes(
-    scores: Array,
+    scores: Scores,
     lines: tuple[int, ...],
     cutoff: tuple[Any, Any],
     position: int,
@@ -208,24 +260,21 @@ def _best_within_boxes(
     found: Array,
 ) -> tuple[int, int]:
     """List each box's best pair, one box at a time, with a class in each lane."""
-    boxes, classes = scores.shape
-    box_step, class_step = scores.strides
+    boxes, classes = scores.values.shape
+    box_step, class_step = scores.values.strides
     for box in range(boxes):
+        weight, passes = _objectness_of(scores, box)
         best, label = cutoff[0], -1
-        for first in range(0, classes, _LANES):
-            run = _load_scores(
-                scores,
-                box * box_step + first * class_step,
-                class_step,
-                classes - first,
-                _PREFETCH_BYTES,
-            )
+        for first in range(0, classes if passes else 0, _LANES):
+            at = box * box_step + first * class_step
+            run = _load_scores(scores.values, at, class_step, classes - first, _PREFETCH_BYTES)
+            run = run * weight
             if mask_bits(run >= best):
                 top = lane_max(maximum(run, best))
                 if label < 0 or top > best:
                     best, label = top, first + lowest_bit(mask_bits(run == top))
         store(found, (count,), box * classes + label)
-        count += label >= 0
+        count += label >= 0 and _passes_own_threshold(scores, box, label)
     return boxes * classes, count
 
 

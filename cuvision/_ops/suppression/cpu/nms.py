@@ -1,10 +1,11 @@
-"""Greedy NMS, in which each kept box suppresses other boxes a vector at a time.
+"""NMS in which each box, best first, suppresses other boxes a vector at a time.
 
-Among few boxes, a kept box is compared with all that rank below it. Among many, it queries a
-`BoxTree`. Many boxes with labels are split by class, and the classes are shared among threads.
+Among few boxes, it is compared with all that rank below it. Among many, it searches a `BoxTree`.
+Many boxes with labels are split by class, and the classes are shared among threads.
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,59 +25,74 @@ from cuvision._cpu.simd.memory import (
 )
 from cuvision._cpu.simd.vectors import cast, lowest_bit, mask_bits, minimum
 from cuvision._cpu.threads import parallel_for, run_tasks, threads_for
-from cuvision._ops.boxes.cpu.any_format import FIELDS, LANES, overlap, reader_for
-from cuvision._ops.suppression.cpu.box_tree import (
-    FAN_BITS,
-    FANOUT,
-    LEAVES_PER_CALL,
-    BoxTree,
-    build_tree,
-    find_leaves,
-)
+from cuvision._ops.boxes.cpu.any_format import LANES, fields_for, overlap, reader_for
+from cuvision._ops.boxes.cpu.axis_aligned import BOX_FIELDS
 from cuvision._ops.suppression.cpu.ranking import NO_LABELS, group_by_label, label_keys, rank
+from cuvision._ops.suppression.cpu.tree_nms import NO_OWNERS, set_owners, suppress_with_tree
 from cuvision._ops.suppression.params import Suppression
 
-_FEW = 1024  # boxes; up to here a tree costs more to build than it saves, even if all are kept
-_BLOCKS = _FEW // LANES
-_GROUP = 32  # how many ranked boxes are checked at a time, to filter out the suppressed ones
+# Up to this many, a tree costs more to build than it saves. Other shapes cost more to compare.
+_FEW_BOXES, _FEW_SHAPES = 1024, 256
+_BLOCKS = _FEW_BOXES // LANES
 _COST_PER_BOX = 35  # nanoseconds
 
 
+class Runs(NamedTuple):
+    """Lists of ranked boxes, each of which is suppressed on its own."""
+
+    order: DenseOutput  # run i is order[starts[i]:starts[i + 1]]
+    starts: DenseInput
+    keys: Input  # each box's label, or empty if a run's boxes share one
+    owners: DenseOutput  # as in `suppress_ranked`
+
+
 def nms(boxes: Array, scores: Array, labels: Array | None, rule: Suppression) -> Array:
-    order = rank(scores)
+    keys = NO_LABELS if labels is None else label_keys(labels)
+    return suppress_ranked(boxes, keys, rank(scores), rule)
+
+
+def suppress_ranked(
+    boxes: Array, keys: Array, order: Array, rule: Suppression, owners: Array = NO_OWNERS
+) -> Array:
+    """Run NMS on the ranked entries `order`, overwriting them, and return the kept indices.
+
+    Unless `owners` is empty, it gets for each dropped box the index of the box that dropped it.
+    """
     if rule.threshold == 1:  # no overlap is above 1
         return order[: rule.limit] & INDEX_MASK
-    keys = NO_LABELS if labels is None else label_keys(labels)
     # A box never affects a higher-ranked box, so the top of the ranking often fills the limit.
     candidates = 8 * rule.limit
     while 2 * candidates < len(order):
-        kept = _suppress(boxes, keys, order[:candidates].copy(), rule)
+        kept = _suppress(boxes, keys, order[:candidates].copy(), rule, owners)
         if len(kept) == rule.limit:
             return kept.copy()
         candidates *= 8
-    return _suppress(boxes, keys, order, rule).copy()
+    return _suppress(boxes, keys, order, rule, owners).copy()
 
 
-def _suppress(boxes: Array, keys: Array, order: Array, rule: Suppression) -> Array:
-    """Run NMS on the ranked entries `order`, overwriting them, and return the kept indices."""
-    if len(order) <= _FEW:
-        return order[: _suppress_runs(boxes, keys, np.array((0, len(order))), rule, order)]
-    positions = np.empty(len(boxes), np.int32)
+def _suppress(boxes: Array, keys: Array, order: Array, rule: Suppression, owners: Array) -> Array:
+    fields = fields_for(rule.format, rule.metric)
+    few = _FEW_BOXES if fields == BOX_FIELDS else _FEW_SHAPES
+    if len(order) <= few:
+        whole = Runs(order, np.array((0, len(order))), keys, owners)
+        return order[: _suppress_runs(boxes, whole, rule, fields, few)]
+    slots = np.empty(len(boxes), np.int32)
     if not len(keys):
-        return order[: _suppress_with_tree(boxes, order, positions, rule)]
+        return order[: suppress_with_tree(boxes, order, rule, slots, owners)]
 
     order &= INDEX_MASK
     members, starts = group_by_label(keys, order)
     sizes = starts[1:] - starts[:-1]
-    (large,) = (sizes > _FEW).nonzero()
+    (large,) = (sizes > few).nonzero()
 
     def small_classes(start: int, stop: int) -> None:
-        _suppress_runs(boxes, NO_LABELS, starts[start : stop + 1], rule, members)
+        runs = Runs(members, starts[start : stop + 1], NO_LABELS, owners)
+        _suppress_runs(boxes, runs, rule, fields, few)
 
     def large_classes(numbers: Iterator[int]) -> None:
         for number in numbers:
-            class_members = members[starts[number] : starts[number + 1]]
-            class_members[_suppress_with_tree(boxes, class_members, positions, rule) :] = -1
+            run = members[starts[number] : starts[number + 1]]
+            run[suppress_with_tree(boxes, run, rule, slots, owners) :] = -1
 
     in_large = int(sizes[large].sum())
     if in_large < len(order):
@@ -87,44 +103,26 @@ def _suppress(boxes: Array, keys: Array, order: Array, rule: Suppression) -> Arr
     return order.compress(is_kept[order])[: rule.limit]
 
 
-def _suppress_runs(
-    boxes: Array, keys: Array, starts: Array, rule: Suppression, order: Array
-) -> int:
-    fields = FIELDS[rule.format]
-    shapes = np.empty((_BLOCKS, fields, LANES), compute_dtype_for(boxes.dtype))
-    return _suppress_short_runs(boxes, keys, starts, rule, shapes, order, fields)
-
-
-def _suppress_with_tree(boxes: Array, order: Array, positions: Array, rule: Suppression) -> int:
-    """Move the kept indices to the front of `order`, and return their count."""
-    tree = build_tree(boxes, rule.format, order, positions)
-    queue = np.empty(len(tree.nodes), np.int32)
-    visited = kept = 0
-    while visited < len(order):
-        visited, kept = _walk_tree(tree, rule, queue, order, visited, kept, FIELDS[rule.format])
-    return kept
+def _suppress_runs(boxes: Array, runs: Runs, rule: Suppression, fields: int, few: int) -> int:
+    shapes = np.empty((few // LANES, fields, LANES), compute_dtype_for(boxes.dtype))
+    return _suppress_short_runs(boxes, runs, rule, shapes, fields)
 
 
 @kernel
 def _suppress_short_runs(
-    boxes: Input,
-    keys: Input,
-    starts: DenseInput,
-    rule: Suppression,
-    shapes: DenseOutput,
-    order: DenseOutput,
-    fields: Static,
+    boxes: Input, runs: Runs, rule: Suppression, shapes: DenseOutput, fields: Static
 ) -> int:
-    """Run NMS on each run ``order[starts[i]:starts[i + 1]]`` of at most `_FEW` boxes.
+    """Run NMS on each run whose boxes fit in `shapes`.
 
     A run is overwritten with its kept indices, padded with -1. Return how many the last run kept.
     """
-    alive, labels = local_array(0, (_BLOCKS,)), local_array(0, (_FEW,))
+    order, starts, keys, owners = runs
+    alive, labels = local_array(0, (_BLOCKS,)), local_array(0, (_FEW_BOXES,))
     threshold = cast(rule.threshold, zero_of(shapes))
     kept = 0
     for number in range(len(starts) - 1):
         run = order[load_scalar(starts, (number,)) : load_scalar(starts, (number + 1,))]
-        if len(run) > _FEW:
+        if len(run) > len(shapes) * LANES:
             continue
         blocks = (len(run) + LANES - 1) // LANES
         for block in range(blocks):
@@ -137,11 +135,16 @@ def _suppress_short_runs(
 
         kept = 0
         for block in range(blocks):
-            while load_scalar(alive, (block,)) and kept < rule.limit:
-                lane = lowest_bit(load_scalar(alive, (block,)))
-                store(alive, (block,), load_scalar(alive, (block,)) ^ 1 << lane)
-                store(run, (kept,), load_scalar(run, (block * LANES + lane,)) & INDEX_MASK)
-                kept += 1
+            # Under the fast rule, a box that was dropped still takes its turn.
+            waiting = (1 << minimum(len(run) - block * LANES, LANES)) - 1 if rule.is_fast else 0
+            while (waiting | load_scalar(alive, (block,))) and kept < rule.limit:
+                own_lanes = load_scalar(alive, (block,))
+                lane = lowest_bit(waiting | own_lanes)
+                waiting &= ~(1 << lane)
+                store(alive, (block,), own_lanes & ~(1 << lane))
+                index = load_scalar(run, (block * LANES + lane,)) & INDEX_MASK
+                store(run, (kept,), index)
+                kept += own_lanes >> lane & 1
                 shape = splat_fields(shapes, (block, 0, lane), fields, LANES)
                 # Fully suppressed blocks are not skipped: the branch would mispredict too often.
                 for later in range(block, blocks):
@@ -151,62 +154,10 @@ def _suppress_short_runs(
                         comparable &= mask_bits(load(labels, (later * LANES,), LANES) == label)
                     others = load_fields(shapes, (later, 0, 0), fields, LANES)
                     overlaps = overlap(others, shape, rule.metric, threshold, comparable)
-                    store(
-                        alive,
-                        (later,),
-                        alive_lanes & ~(mask_bits(overlaps > threshold) & comparable),
-                    )
+                    dropped = mask_bits(overlaps > threshold) & comparable
+                    store(alive, (later,), alive_lanes & ~dropped)
+                    if len(owners):
+                        set_owners(owners, run[later * LANES :], dropped, index)
         for position in range(kept, len(run)):
             store(run, (position,), -1)
     return kept
-
-
-@kernel
-def _walk_tree(
-    tree: BoxTree,
-    rule: Suppression,
-    queue: DenseOutput,
-    order: DenseOutput,
-    visited: int,
-    kept: int,
-    fields: Static,
-) -> tuple[int, int]:
-    """Resume NMS at ``order[visited]``, and return the new `visited` and `kept` counts.
-
-    The kept indices overwrite the front of `order`. It stops early after `LEAVES_PER_CALL` leaves.
-    """
-    nodes, areas, alive, positions = tree
-    survivors = local_array(0, (_GROUP, 2))
-    threshold = cast(rule.threshold, zero_of(nodes))
-    leaves = 0
-    for first in range(visited, len(order), _GROUP):
-        if leaves > LEAVES_PER_CALL:
-            return first, kept
-        # Filter out suppressed boxes without branching. Most of the survivors will be kept.
-        count = 0
-        for position in range(first, minimum(first + _GROUP, len(order))):
-            index = load_scalar(order, (position,)) & INDEX_MASK
-            slot = len(areas) * FANOUT + load_scalar(positions, (index,))
-            store(survivors, (count, 0), index)
-            store(survivors, (count, 1), slot)
-            count += load_scalar(alive, (slot >> FAN_BITS,)) >> (slot & (FANOUT - 1)) & 1
-        for member in range(count):
-            slot = load_scalar(survivors, (member, 1))
-            leaf, lane = slot >> FAN_BITS, slot & (FANOUT - 1)
-            if not load_scalar(alive, (leaf,)) >> lane & 1:
-                continue
-            store(alive, (leaf,), load_scalar(alive, (leaf,)) ^ 1 << lane)
-            store(order, (kept,), load_scalar(survivors, (member, 0)))
-            kept += 1
-            if kept == rule.limit:
-                return len(order), kept
-            shape = splat_fields(nodes, (leaf, 0, lane), fields, FANOUT)
-            start, stop = find_leaves(shape, rule.metric, threshold, tree, queue)
-            leaves += stop - start
-            for at in range(start, stop):
-                leaf = load_scalar(queue, (at,))
-                others = load_fields(nodes, (leaf, 0, 0), fields, FANOUT)
-                alive_lanes = load_scalar(alive, (leaf,))
-                overlaps = overlap(others, shape, rule.metric, threshold, alive_lanes)
-                store(alive, (leaf,), alive_lanes & ~mask_bits(overlaps > threshold))
-    return len(order), kept

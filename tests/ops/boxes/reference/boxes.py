@@ -1,6 +1,6 @@
 import numpy as np
 
-from tests.ops.boxes.reference import polygons
+from tests.ops.boxes.reference import gaussians, polygons
 
 
 def corners_of(boxes, fmt):
@@ -18,7 +18,7 @@ def _ratio(part, whole):
 
 @np.errstate(all="ignore")
 def _compare(first, second, metric, eps):
-    if metric not in ("iou", "ios") and not np.isfinite([first, second]).all():
+    if metric not in ("iou", "ios", "ioa") and not np.isfinite([first, second]).all():
         return np.nan
     sizes = first[2:] - first[:2], second[2:] - second[:2]
     areas = [size[0] * size[1] for size in sizes]
@@ -34,6 +34,7 @@ def _compare(first, second, metric, eps):
     return {
         "iou": iou,
         "ios": _ratio(shared, np.minimum(*areas)),
+        "ioa": _ratio(shared, areas[0]),
         "generalized": iou - _ratio(hull.prod() - union, hull.prod()),
         "distance": distance,
         "complete": distance - _ratio(unlike**2, 1 - iou + unlike + eps),
@@ -42,6 +43,8 @@ def _compare(first, second, metric, eps):
 
 def box_iou(boxes1, boxes2, fmt="xyxy", metric="iou", paired=False, eps=1e-7):
     def compare(first, second):
+        if metric == "probiou":
+            return gaussians.probiou(first, second, fmt)
         if len(first) == 4:
             return _compare(corners_of(first, fmt), corners_of(second, fmt), metric, eps)
         shapes = polygons.polygon_of(first, fmt), polygons.polygon_of(second, fmt)

@@ -62,7 +62,7 @@ def overlap(first, second, metric="iou"):
                 clipped.append((x + share * (next_x - x), y + share * (next_y - y)))
         inside = clipped
     shared, areas = signed_area(inside), (signed_area(first), signed_area(second))
-    return float(shared / (min(areas) if metric == "ios" else sum(areas) - shared))
+    return float(shared / {"iou": sum(areas) - shared, "ios": min(areas), "ioa": areas[0]}[metric])
 
 
 def hulls_of(shapes):

@@ -30,3 +30,10 @@ def transform_boxes(boxes, matrix, fmt="xyxy"):
             sides = box[2] * stretch, box[3] * growth / stretch
             results.append([*moved(box[:2]), *sides, box[4] + turn])
     return np.array(results)
+
+
+def transform_points(points, matrix, origin="corner"):
+    shift, result = 0.5 if origin == "corner" else 0, points.astype(np.float64)
+    for point in result.reshape(-1, result.shape[-1]):
+        point[:2] = move(matrix, *(point[:2] - shift)) + shift
+    return result

@@ -3,7 +3,7 @@ import math
 
 import numpy as np
 
-from tests.ops.boxes.reference import polygons
+from tests.ops.boxes.reference import gaussians, polygons
 from tests.ops.boxes.reference.boxes import corners_of
 
 
@@ -13,6 +13,11 @@ def overlaps_with(boxes, fmt, metric, real):
     Improper boxes overlap nothing. With `real`, axis-aligned overlaps are rounded as a backend
     rounds them, for scenes with near ties.
     """
+    if metric == "probiou":
+        exact = boxes.astype(np.float64)
+        return lambda index, wanted: np.where(
+            wanted, gaussians.probiou(exact[index], exact, fmt), 0
+        )
     if boxes.shape[1] > 4:
         shapes = [polygons.polygon_of(box, fmt) for box in boxes]
         return functools.partial(polygons.overlaps_with, shapes, polygons.hulls_of(shapes), metric)
@@ -33,16 +38,10 @@ def overlaps_with(boxes, fmt, metric, real):
     return overlaps
 
 
-def nms(
-    boxes,
-    scores,
-    threshold,
-    fmt="xyxy",
-    metric="iou",
-    real=np.float64,
-    idxs=None,
-    max_detections=None,
+def owners(
+    boxes, scores, threshold, fmt="xyxy", metric="iou", real=np.float64, idxs=None, method="greedy"
 ):
+    """The kept indices, and for each box the first that suppressed it, or else itself."""
     values = scores.tolist()
     labels = np.zeros(len(boxes)) if idxs is None else idxs
 
@@ -50,14 +49,19 @@ def nms(
         return (0, 0, index) if math.isnan(values[index]) else (1, -values[index], index)
 
     overlaps = overlaps_with(boxes, fmt, metric, real)
-    is_open = np.ones(len(boxes), bool)
+    is_open, owner = np.ones(len(boxes), bool), np.arange(len(boxes))
     kept = []
     for index in sorted(range(len(boxes)), key=place):
-        if is_open[index]:
-            kept.append(index)
-            is_open[index] = False
-            is_open &= ~(overlaps(index, is_open & (labels == labels[index])) > real(threshold))
-    return np.array(kept[:max_detections], np.int64)
+        is_kept, is_open[index] = is_open[index], False
+        kept += [index] * bool(is_kept)
+        if is_kept or method == "fast":
+            is_hit = overlaps(index, is_open & (labels == labels[index])) > real(threshold)
+            is_open[is_hit], owner[is_hit] = False, index
+    return np.array(kept, np.int64), owner
+
+
+def nms(boxes, scores, threshold, *options, max_detections=None, **named):
+    return owners(boxes, scores, threshold, *options, **named)[0][:max_detections]
 
 
 def batched_nms(boxes, scores, idxs, threshold, **options):
