@@ -72,7 +72,7 @@ def _fitted(height: int, width: int) -> tuple[tuple[int, int], int]:
     return (rows, _SIDE), (_SIDE - rows) // 2
 
 
-def _torch_letterbox(*frames: torch.Tensor) -> torch.Tensor:
+def torch_letterbox(*frames: torch.Tensor) -> torch.Tensor:
     padded = []
     for frame in frames:
         size, margin = _fitted(*frame.shape[:2])
@@ -80,7 +80,7 @@ def _torch_letterbox(*frames: torch.Tensor) -> torch.Tensor:
     return _scaled(torch.cat(padded))
 
 
-def _opencv_letterbox(*frames: Any) -> Any:
+def opencv_letterbox(*frames: Any) -> Any:
     padded = []
     for frame in frames:
         size, margin = _fitted(*frame.shape[:2])
@@ -94,7 +94,7 @@ def _letterbox(sizes: list[tuple[int, int]], *_: Any) -> Case:
         return cuvision.letterbox(frames, _SIDE, scale=1 / 255).images
 
     frames = tuple(photograph(*size) for size in sizes)
-    return Case(ours, _torch_letterbox, [frames], {"OpenCV": _later(_opencv_letterbox)})
+    return Case(ours, torch_letterbox, [frames], {"OpenCV": _later(opencv_letterbox)})
 
 
 def _letterbox_nv12(*_: Any) -> Case:
@@ -112,10 +112,10 @@ def _letterbox_nv12(*_: Any) -> Case:
         uv = surface[height:].view(height // 2, -1, 2).float() - 128
         terms = uv @ uv.new_tensor([[0, -0.3918, 2.0172], [1.596, -0.813, 0]])
         rgb = luma + terms.repeat_interleave(2, 0).repeat_interleave(2, 1)
-        return _torch_letterbox(rgb.clamp_(0, 255))
+        return torch_letterbox(rgb.clamp_(0, 255))
 
     def opencv(surface: Any) -> Any:
-        return _opencv_letterbox(cv2.cvtColor(surface, cv2.COLOR_YUV2RGB_NV12))
+        return opencv_letterbox(cv2.cvtColor(surface, cv2.COLOR_YUV2RGB_NV12))
 
     return Case(ours, theirs, [(np.vstack([planes[:height], chroma]),)], {"OpenCV": _later(opencv)})
 

@@ -25,6 +25,7 @@ _ROUNDS, _CALLS = 15, 200
 # As multiples of grid_sample's time.
 _ONE_LAUNCH_LIMIT = 2
 _LIMITS = {"warp": 2.5, "multiclass_nms": 2.5, "grid_sample_backward": 2.5}
+_SIZED_BY_KERNELS = {"merge_boxes", "rle_encode"}  # they go on with counts that kernels write
 _LIMITS |= {"conv2d": 4, "deform_conv2d": 4}
 
 
@@ -50,6 +51,8 @@ def main() -> None:
 def _every_op() -> Iterator[Call]:
     """The first of each op's calls in `python -m cuvision check`. Sizes do not change the time."""
     for name, (sample, *_) in samples(FLOAT32, "NCHW").items():
+        if name in _SIZED_BY_KERNELS:
+            continue
         op, arguments, options = sample.converted(cupy.asarray)
         yield Call(name, options.get("algo", ""), functools.partial(op, *arguments, **options))
 
@@ -81,6 +84,19 @@ def _other_forms() -> Iterator[Call]:
         "multiclass_nms",
         "a YOLO head",
         call(cuvision.multiclass_nms, rows[..., :4], rows[..., 4:], 0.7, **options_of_yolo),
+    )
+    found = cuvision.multiclass_nms(rows[..., :4], rows[..., 4:], 0.7, **options_of_yolo)
+    yield Call("Detections.gather", "", call(found.gather, rows[..., 52:]))
+    to_frame = {
+        "inverse": True,
+        "fmt": "cxcywh",
+        "out_fmt": "xyxy",
+        "clip": np.array([[1080, 1920]]),
+    }
+    yield Call(
+        "transform_boxes",
+        "with `out_fmt` and `clip`",
+        call(cuvision.transform_boxes, found.boxes, letterbox[None], **to_frame),
     )
     pyramid, scales = [put(2, 256, 200 >> n, 336 >> n) for n in range(4)], 0.25 / 2 ** np.arange(4)
     yield Call(

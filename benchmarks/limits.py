@@ -21,6 +21,7 @@ from benchmarks.timing import format_seconds, print_header, print_row, race, wal
 from cuvision._cpu.threads import run_tasks
 
 _MB = 1e6
+_MAX_GROWTH = 15  # times the time, for ten times the work
 
 # Arguments large enough to need all of an op's kernels.
 _BOXES = "scenes.clustered_boxes(3000, 100), scenes.noise(3000)"
@@ -37,6 +38,8 @@ _FIRST_CALLS = {
     "soft_nms": _BOXES,
     "soft_nms, rotated": f"{_ROTATED}, fmt='cxcywhr'",
     "multiclass_nms": "*scenes.detector_head(1, 300, 9, 0.1), 0.5, score_threshold=0.25",
+    "prototype_masks": "scenes.noise(32, 9, 9), scenes.noise(5, 32), scenes.noise(5, 4), 36",
+    "rle_encode": "scenes.noise(2, 99, 99) > 0.5",
     "box_iou, rotated": "*[scenes.rotated_boxes(30, 9)] * 2, 'cxcywhr'",
     "roi_align": _REGIONS,
     "roi_align_backward": f"scenes.noise(100, 64, 7, 7), {_REGIONS}",
@@ -176,6 +179,14 @@ def _memory() -> None:
             0.5,
             score_threshold=None,
         ),
+        "50 masks of 1080p": functools.partial(
+            cuvision.prototype_masks,
+            scenes.noise(32, 160, 160),
+            scenes.noise(50, 32),
+            scenes.clustered_boxes(50, 50),
+            (1080, 1920),
+            stride=12,
+        ),
         "1,000 regions of 2×256×100×168": _pool(features, 1000),
         "the same": functools.partial(
             cuvision.roi_align_backward,
@@ -229,22 +240,57 @@ def _memory() -> None:
 
 
 def _growth(rounds: int) -> None:
-    features = scenes.noise(2, 64, 100, 168)
-    for label, call, count in [
+    features, call = scenes.noise(2, 64, 100, 168), functools.partial
+    crowd = call(_suppress, scene=scenes.crowded_boxes, threshold=0.7)
+    diagonals = call(_suppress, scene=scenes.thin_diagonals, fmt="cxcywhr")
+    for label, make_call, count in [
         ("`nms` on {:,} scattered boxes", _suppress, 10_000),
         ("`nms` on {:,} scattered boxes", _suppress, 100_000),
-        ("`roi_align` on {:,} regions", functools.partial(_pool, features), 3_000),
+        ("`nms` at 0.7 on a crowd of {:,}", crowd, 100_000),
+        ("`nms` on {:,} thin diagonal boxes", diagonals, 1_000),
+        ("`multiclass_nms` keeping all it can of {:,} scattered boxes", _detect_all, 30_000),
+        ("`roi_align` on {:,} regions", call(_pool, features), 3_000),
         ("`grid_sample` on {:,} VGA images", lambda n: _sample(scenes.noise(n, 3, 480, 640)), 10),
     ]:
-        times = race({"small": [call(count)], "large": [call(10 * count)]}, rounds)
-        ratio = times["large"] / times["small"]
-        print_row(f"{label.format(10 * count)}, against {count:,}", f"{ratio:.1f}×", "about 10×")
+        label = f"{label.format(10 * count)}, against {count:,}"
+        _report_ratio(label, make_call(10 * count), make_call(count), _MAX_GROWTH, rounds)
+    boxes, scores = _suppress(300_000).args[:2]
+    batched = call(cuvision.batched_nms, boxes, scores, np.zeros(len(boxes), int), 0.5)
+    label = "`multiclass_nms` on those 300,000, against `batched_nms`"
+    _report_ratio(label, _detect_all(300_000), batched, 2, rounds)
+    boxes, scores = scenes.clustered_boxes(10**5, 300), scenes.noise(10**5)
+    labels = np.random.default_rng(0).integers(0, 1203, len(boxes))
+    classes = [np.flatnonzero(labels == label) for label in range(1203)]
+    _report_ratio(
+        "`soft_nms` on 100,000 boxes in 1,203 classes, against a loop over the classes",
+        call(cuvision.soft_nms, boxes, scores, idxs=labels),
+        lambda: [cuvision.soft_nms(boxes[own], scores[own]) for own in classes],
+        1,
+        rounds,
+    )
     seconds = race({"nms": [_suppress(10**6)]}, rounds)["nms"]
     _report("`nms` on 1,000,000 scattered boxes", seconds, 1, format_seconds)
 
 
-def _suppress(count: int) -> functools.partial[Any]:
-    return functools.partial(cuvision.nms, scenes.scattered_boxes(count), scenes.noise(count), 0.5)
+def _report_ratio(
+    label: str, call: Callable[[], Any], unit: Callable[[], Any], limit: float, rounds: int
+) -> None:
+    times = race({"unit": [unit], "call": [call]}, rounds)
+    _report(label, times["call"] / times["unit"], limit, "{:.1f}×".format)
+
+
+def _suppress(
+    count: int, scene: Any = scenes.scattered_boxes, threshold: float = 0.5, **options: Any
+) -> functools.partial[Any]:
+    return functools.partial(cuvision.nms, scene(count), scenes.noise(count), threshold, **options)
+
+
+def _detect_all(count: int) -> functools.partial[Any]:
+    boxes, scores, threshold = _suppress(count).args
+    return functools.partial(
+        cuvision.multiclass_nms, boxes[None], scores[None, :, None], threshold,
+        score_threshold=None, max_detections=count,
+    )  # fmt: skip
 
 
 def _pool(features: scenes.Floats, count: int) -> functools.partial[Any]:

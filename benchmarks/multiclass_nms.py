@@ -42,6 +42,38 @@ def _triples(per_image: Any) -> Any:
     )
 
 
+_DIGESTS = {
+    "cuvision": lambda found: _triples((own.labels, own.indices) for own in found.unpad()),
+    "torch": lambda found: _triples(own[2:] for own in found),
+}
+
+
+def _yolov5(*_: Any) -> Case:
+    """Rows of a box, its objectness and its class scores."""
+
+    def head(seed: int) -> tuple[Any]:
+        boxes, scores = scenes.detector_head(1, 25_200, 80, 0.01, seed)
+        objectness = scores.max(2, keepdims=True)
+        return (np.concatenate([boxes, objectness, scores / objectness], 2),)
+
+    def ours(rows: Any) -> Any:
+        return cuvision.multiclass_nms(
+            rows[..., :4], rows[..., 5:], IOU_THRESHOLD, score_threshold=0.25,
+            objectness=rows[..., 4], multi_label=False,
+        )  # fmt: skip
+
+    def with_torch(rows: Any) -> list[Any]:
+        (confident,) = torch.where(rows[0, :, 4] > 0.25)
+        rows = rows[0, confident]
+        scores, labels = (rows[:, 5:] * rows[:, 4:5]).max(1)
+        passing = scores > 0.25
+        chosen = rows[passing, :4], scores[passing], labels[passing]
+        kept = torchvision.ops.batched_nms(*chosen, IOU_THRESHOLD)[:LIMIT]
+        return [[field[kept] for field in (*chosen, confident[passing])]]
+
+    return Case(ours, with_torch, list(map(head, range(4))), digests=_DIGESTS)
+
+
 def _add_runtimes(case: Case, threshold: float) -> None:
     """Each gets its scores as the [B, C, N] that it wants, made ahead of the timing."""
     import openvino
@@ -104,12 +136,7 @@ def _row(
             ),
             functools.partial(_with_torch, threshold, multi_label),
             heads,
-            digests={
-                "cuvision": lambda found: _triples(
-                    (own.labels, own.indices) for own in found.unpad()
-                ),
-                "torch": lambda found: _triples(own[2:] for own in found),
-            },
+            digests=dict(_DIGESTS),
         )
         if with_peers and multi_label:
             _add_runtimes(case, threshold)
@@ -124,4 +151,11 @@ ROWS = [
     _row("a YOLO head, one label to a box", by_class=True, multi_label=False),
     _row("a YOLO head, one image", by_class=True, batch=1),
     _row("a YOLO head, 30,000 scores an image above 0.001", by_class=True, threshold=0.001),
+    Row(
+        "`multiclass_nms` with `objectness`, 25,200 × 80, 1% confident",
+        _yolov5,
+        3,
+        gpu_target=3,
+        gpu_dtypes=("float32",),
+    ),
 ]

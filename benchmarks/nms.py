@@ -84,6 +84,38 @@ def _rotated(count: int, objects: int, *_: Any) -> Case:
     )
 
 
+def _probiou_matrix(boxes: torch.Tensor) -> torch.Tensor:
+    """One minus the Hellinger distance of each pair, from the boxes' covariances."""
+    x, y, width, height, degrees = boxes.unbind(1)
+    cos, sin = degrees.deg2rad().cos(), degrees.deg2rad().sin()
+    along, across = width**2 / 12, height**2 / 12
+    entries = (
+        along * cos**2 + across * sin**2,
+        along * sin**2 + across * cos**2,
+        (across - along) * cos * sin,
+    )
+    xx, yy, xy = (entry[:, None] + entry for entry in entries)
+    dx, dy, root = x[:, None] - x, y[:, None] - y, width * height / 12
+    determinant = xx * yy - xy**2
+    distance = (yy * dx**2 - 2 * xy * dx * dy + xx * dy**2) / (4 * determinant)
+    distance += (determinant / (4 * root[:, None] * root)).log() / 2
+    return 1 - (1 - (-distance).exp()).clamp_(min=0).sqrt()
+
+
+def _oriented(count: int, objects: int, *_: Any) -> Case:
+    def with_torch(boxes: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        order = scores.argsort(descending=True)
+        return order[_probiou_matrix(boxes[order]).triu_(1).amax(0) <= 0.7]
+
+    options = {"fmt": "cxcywhr", "metric": "probiou", "method": "fast"}
+    boxes = scenes.rotated_boxes(count, objects)
+    return Case(
+        functools.partial(cuvision.nms, iou_threshold=0.7, **options),
+        with_torch,
+        [(boxes, scores) for scores in scenes.varied_scores(count)],
+    )
+
+
 def _unkind(
     label: str, make_boxes: Callable[[], scenes.Floats], threshold: float = THRESHOLD
 ) -> Row:
@@ -137,6 +169,13 @@ ROWS = [
         "`nms`, rotated, 2,000 on 100",
         functools.partial(_rotated, 2_000, 100),
         torch_lacks=rotated_iou_obstacle(),
+        gpu_dtypes=("float32",),
+    ),
+    Row(
+        '`nms`, 2,200 rotated on 100, `"probiou"`, `"fast"`',
+        functools.partial(_oriented, 2_200, 100),
+        50,
+        gpu_target=3,
         gpu_dtypes=("float32",),
     ),
     headline(

@@ -86,6 +86,27 @@ def detector_head(
     return boxes, scores
 
 
+def elliptic_masks(boxes: Floats, size: tuple[int, int]) -> NDArray[np.bool_]:
+    """The ellipse in each box."""
+    centres, radii = (boxes[:, :2] + boxes[:, 2:]) / 2, (boxes[:, 2:] - boxes[:, :2]) / 2
+    across, down = (
+        ((np.arange(length) + 0.5 - centres[:, [axis]]) / radii[:, [axis]]) ** 2
+        for axis, length in enumerate(size[::-1])
+    )
+    return across[:, None] < 1 - down[:, :, None]
+
+
+def crowded_boxes(count: int) -> Floats:
+    """Corners anywhere on 600² px, and sides of 20 to 400."""
+    corners = noise(count, 2, seed=1) * 600
+    return np.hstack([corners, corners + 20 + 380 * noise(count, 2, seed=2)])
+
+
+def thin_diagonals(count: int) -> Floats:
+    """Long cxcywhr boxes at 45°, side by side, whose bounding boxes all overlap."""
+    return np.float32(np.arange(count)[:, None] * [2, 2, 0, 0, 0] + [0, 0, 30_000, 2, 45])
+
+
 def noise(*shape: int, seed: int = 0) -> Floats:
     return np.random.default_rng(seed).random(shape, np.float32)
 

@@ -83,7 +83,7 @@ INLINE Candidate find_bound(const Candidate* list, int length, Candidate low, Se
     // Find the first digit whose candidates would overfill the chunk. Exactly one thread owns that digit.
     int before = taken;
 #pragma unroll 8
-    for (int other = 0; other < thread; ++other) before += shared.totals[other];
+    for (int other = 0; other < THREADS; ++other) before += other < thread ? shared.totals[other] : 0;
     if (before <= CHUNK && before + total > CHUNK) {
       int digit = thread * DIGITS_PER_THREAD;
       for (; before + shared.histogram[digit] <= CHUNK; ++digit) before += shared.histogram[digit];

@@ -1,55 +1,16 @@
-// Multi-class NMS, from the lists of find_candidates.cu. The options are those of the two headers below.
+// Multi-class NMS, from the lists of find_candidates.cu. The options are those of image_state.cuh.
 //
 // A block sorts its image's next chunk of candidates, and decides which to keep in rounds of THREADS candidates.
 // It repeats this until the image has all its detections or runs out of candidates.
 //
 // One block is too slow to compare each candidate with many thousands of kept boxes. So for that many detections a
-// launch stops after about KEPT_PER_LAUNCH, and `sweep` has the whole GPU mark the candidates that those suppress.
-// The next launch then starts with no boxes to compare with.
-#include "suppression/candidates.cuh"
-#include "boxes/any_format.cuh"
+// launch stops after about KEPT_PER_LAUNCH, and sweep_candidates.cu marks the candidates that those suppress. The
+// next launch then starts with no boxes to compare with.
+#include "suppression/image_state.cuh"
 
 constexpr int WORDS = THREADS / 32;
 constexpr int FIRST_PURGE = 4;  // the chunk before which the list is first purged
 constexpr int KEPT_PER_LAUNCH = 2048;
-constexpr int PROGRESS_WORDS = 10;
-
-// Steps in elements.
-struct MulticlassLayout {
-  BoxLayout boxes;
-  int64 box_class_step;  // 0 where the classes share a box
-  int64 score_image_step, score_box_step, score_class_step;
-  int64 objectness_image_step, objectness_box_step;
-  int64 capacity;                     // of each image's list of candidates
-  int64 state_step, suppressors_word;  // see Progress
-};
-
-struct KeepRule {
-  int classes, metric;
-  int limit, max_kept;  // the padded length of the results, and the most detections that an image can keep
-  int top_k, per_class, by_label;
-  int is_fast;  // whether a candidate that was dropped still suppresses
-};
-
-struct MulticlassParams {
-  MulticlassLayout layout;
-  KeepRule rule;
-  real threshold;
-  int goal;  // of this launch
-};
-
-// The start of an image's state, which is zeroed before the first launch. If a class's limit can be reached, the
-// count of each class follows. From `suppressors_word` on are the pairs of the candidates that suppress others.
-struct Progress {
-  int length, taken;     // of the list, and how many of those have been in a chunk
-  int visited, kept;     // candidates, counting those before a purge; and detections
-  int suppressors, swept;  // how many there are, and how many of those a sweep has already applied
-  uint64 low_key, low_code;  // the candidates below this one have been taken
-};
-static_assert(sizeof(Progress) == 4 * PROGRESS_WORDS);
-
-// The tile is halved for rotated float64 boxes, which would take the block past 48 KB of shared memory.
-constexpr int TILE_BOXES = sizeof(Shape) > 64 ? THREADS / 2 : THREADS;
 
 // Decides which of a round's candidates are kept, by iterating warp votes to a fixed point as nms.cu does. Returns
 // this thread's position among the kept ones, or -1. Bit r of `suppressors` says that thread r's candidate suppresses
@@ -85,75 +46,6 @@ INLINE int settle(const uint32 (&suppressors)[WORDS], const uint32 (&same_class)
   return is_kept ? position : -1;
 }
 
-// One image's pointers, and a copy of the parameters.
-struct ImageState {
-  const box_t* boxes;
-  Candidate* list;
-  Progress* progress;
-  int* class_counts;  // null if no class can reach its limit
-  uint32* suppressors;
-  BoxLayout layout;
-  int64 box_class_step;
-  KeepRule rule;
-
-  ImageState() = default;
-  INLINE ImageState(int64 number, const box_t* boxes, rank_key* lists, int* states, const MulticlassParams& params)
-      : boxes(boxes + number * params.layout.boxes.image_step),
-        list(reinterpret_cast<Candidate*>(lists) + number * params.layout.capacity), layout(params.layout.boxes),
-        box_class_step(params.layout.box_class_step), rule(params.rule) {
-    int* state = states + number * params.layout.state_step;
-    progress = reinterpret_cast<Progress*>(state);
-    class_counts = params.layout.suppressors_word > PROGRESS_WORDS ? state + PROGRESS_WORDS : nullptr;
-    suppressors = reinterpret_cast<uint32*>(state + params.layout.suppressors_word);
-  }
-
-  INLINE const box_t* box_of(int index, int label) const { return boxes + index * layout.box_step + label * box_class_step; }
-};
-
-// The boxes in shared memory that each thread compares its candidate with.
-struct BoxTile {
-  Shape shapes[TILE_BOXES];
-  int labels[TILE_BOXES];
-};
-
-// A thread's candidate.
-struct CandidateBox {
-  Shape shape;
-  int label, metric, by_label;
-  real threshold;
-
-  INLINE CandidateBox(const ImageState& image, uint32 pair, real threshold)
-      : shape(read_shape(image.box_of(pair / image.rule.classes, pair % image.rule.classes), image.layout)),
-        label(pair % image.rule.classes), metric(image.rule.metric),
-        by_label(image.rule.by_label), threshold(threshold) {}
-
-  INLINE bool is_suppressed_by(const BoxTile& tile, int other) const {
-    return (!by_label || tile.labels[other] == label) && overlaps_above(tile.shapes[other], shape, metric, threshold);
-  }
-
-  // Whether it is open, and none of the suppressors [first, end) overlaps it. All the block's threads must call this.
-  INLINE bool survives(const ImageState& image, uint32 first, uint32 end, bool is_open, BoxTile& tile) const {
-#pragma unroll 1
-    for (; first < end; first += TILE_BOXES) {
-      const int count = at_most<int>(end - first, TILE_BOXES);
-      if (int(threadIdx.x) < count) {
-        const CandidateBox other(image, image.suppressors[first + threadIdx.x], threshold);
-        tile.shapes[threadIdx.x] = other.shape, tile.labels[threadIdx.x] = other.label;
-      }
-      __syncthreads();
-#pragma unroll 1
-      for (int other = 0; is_open && other < count; ++other) is_open = !is_suppressed_by(tile, other);
-      if (!__syncthreads_or(is_open)) break;
-    }
-    return is_open;
-  }
-
-  // How many more boxes its class may keep.
-  INLINE int class_room(const ImageState& image) const {
-    return image.rule.per_class - (image.class_counts ? image.class_counts[label] : 0);
-  }
-};
-
 // A block's running counts, which every thread holds. The suppressors before `swept` need no comparing.
 struct Counts {
   int kept, swept, suppressors;
@@ -161,7 +53,7 @@ struct Counts {
 
 // Compacts the list to the candidates >= `low` that could still be kept, and returns their count. Taking a chunk
 // reads the whole list, so without this an image that never reaches its limit would take quadratic time.
-INLINE int purge(const ImageState& image, int length, Candidate low, Counts counts, real threshold, BoxTile& tile) {
+INLINE int purge(const ImageState& image, int length, Candidate low, Counts counts, BoxTile& tile) {
   __shared__ int survivors;
   if (threadIdx.x == 0) survivors = 0;
 #pragma unroll 1
@@ -169,7 +61,7 @@ INLINE int purge(const ImageState& image, int length, Candidate low, Counts coun
     const uint32 position = first + threadIdx.x;
     const Candidate candidate = image.list[at_most<uint32>(position, length - 1)];
     __syncthreads();  // every thread has read before any writes, and no write goes past the positions just read
-    const CandidateBox box(image, candidate.pair(), threshold);
+    const CandidateBox box(image, candidate.pair());
     const bool is_open =
         position < uint32(length) && !(candidate < low) && !candidate.is_marked() && box.class_room(image) > 0;
     if (box.survives(image, counts.swept, counts.suppressors, is_open, tile))
@@ -180,17 +72,17 @@ INLINE int purge(const ImageState& image, int length, Candidate low, Counts coun
 }
 
 // Decides `members` candidates, one for each thread. The pairs of those that are kept are appended to `kept_pairs`.
-INLINE void run_round(const ImageState& image, const Candidate* candidates, int members, real threshold, BoxTile& tile,
+INLINE void run_round(const ImageState& image, const Candidate* candidates, int members, BoxTile& tile,
                       int64* kept_pairs, Counts& counts) {
   const KeepRule& rule = image.rule;
   const int thread = threadIdx.x;
   const Candidate own = candidates[at_most(thread, members - 1)];
-  const CandidateBox candidate(image, own.pair(), threshold);
+  const CandidateBox candidate(image, own.pair());
   int room = thread < members && !own.is_marked() ? candidate.class_room(image) : 0;
   if (!candidate.survives(image, counts.swept, counts.suppressors, room > 0, tile)) room = 0;
 
   // Compare the round's candidates with each other. One that can affect no other gets the label -1, and is skipped.
-  const bool suppresses_any = threshold < 1;  // no overlap is above 1
+  const bool suppresses_any = image.threshold < 1;  // no overlap is above 1
   uint32 suppressors[WORDS] = {}, same_class[WORDS] = {};
 #pragma unroll 1
   for (int first = 0; first < members && (suppresses_any || image.class_counts); first += TILE_BOXES) {
@@ -239,7 +131,7 @@ struct ImageResults {
   int64 score_box_step, score_class_step, objectness_step;
   box_t* out_boxes;
   void* out_scores;  // with an objectness they are wide_score, and otherwise score_t
-  int64 *labels, *indices;
+  int64 *labels, *indices, *count;
 };
 
 // Turns the kept pairs, which are in `indices`, into the results.
@@ -261,6 +153,7 @@ INLINE void write_results(const ImageState& image, const ImageResults& results, 
     }
     results.labels[slot] = is_kept ? label : -1, results.indices[slot] = is_kept ? index : -1;
   }
+  if (threadIdx.x == 0) *results.count = kept;
 }
 
 // A block owns an image, and a thread one candidate of each round. The block stops after the chunk in which the image
@@ -282,7 +175,7 @@ multiclass_nms(const box_t* boxes, const score_t* scores, const score_t* objectn
                objectness ? objectness + number * layout.objectness_image_step : nullptr,
                layout.score_box_step, layout.score_class_step, layout.objectness_box_step, out_boxes + slot * WIDTH,
                static_cast<char*>(out_scores) + slot * (objectness ? sizeof(wide_score) : sizeof(score_t)),
-               labels + slot, indices + slot};
+               labels + slot, indices + slot, out_counts + number};
   }
   __syncthreads();
 
@@ -291,47 +184,23 @@ multiclass_nms(const box_t* boxes, const score_t* scores, const score_t* objectn
   int length = start.length, taken = start.taken, visited = start.visited;
   Counts counts = {start.kept, start.suppressors, start.suppressors};
   Candidate low = {rank_key(start.low_key), rank_key(start.low_code)};
-  // top_k counts the suppressed candidates, and the fast rule compares with them, so neither can lose them.
-  const bool may_purge = rule.top_k - visited >= length - taken && !rule.is_fast;
-  for (int chunks = 1; taken < length && visited < rule.top_k && counts.kept < params.goal; ++chunks) {
+  for (int chunks = 1; taken < length && visited < rule.top_k && counts.kept < image.goal; ++chunks) {
+    // top_k counts the suppressed candidates, and the fast rule compares with them, so neither can lose them.
+    const bool may_purge = rule.top_k - visited >= length - taken && !rule.is_fast;
     // Purge only when `chunks` is a power of two, so that purging never costs much more than the chunks did.
     if (may_purge && chunks >= FIRST_PURGE && !(chunks & (chunks - 1)))
-      length = purge(image, length, low, counts, params.threshold, tile), taken = 0;
+      length = purge(image, length, low, counts, tile), taken = 0;
     const int count = at_most(take_chunk(image.list, length, length - taken, low, selector), rule.top_k - visited);
     taken += count, visited += count;
     for (int first = 0; first < count && counts.kept < rule.max_kept; first += THREADS) {
       const int members = at_most(count - first, THREADS);
-      run_round(image, selector.chunk + first, members, params.threshold, tile, results.indices, counts);
+      run_round(image, selector.chunk + first, members, tile, results.indices, counts);
     }
   }
   __syncthreads();  // every thread has read the progress
-  if (params.goal == rule.max_kept) {
+  if (image.goal == rule.max_kept) {
     write_results(image, results, counts.kept);
-    if (threadIdx.x == 0) out_counts[blockIdx.x] = counts.kept;
   } else if (threadIdx.x == 0) {
     *image.progress = {length, taken, visited, counts.kept, counts.suppressors, counts.swept, low.key, low.code};
-  }
-}
-
-// Marks the waiting candidates that the last launch's suppressors overlap. An image has `blocks` adjacent blocks, and
-// a thread owns one candidate at a time.
-extern "C" __global__ void __launch_bounds__(THREADS, 1)
-sweep(const box_t* boxes, rank_key* lists, int* states, MulticlassParams params, int blocks) {
-  __shared__ BoxTile tile;
-  __shared__ ImageState image;
-  if (threadIdx.x == 0) image = ImageState(blockIdx.x / blocks, boxes, lists, states, params);
-  __syncthreads();
-  const Progress progress = *image.progress;
-  if (progress.swept == progress.suppressors || progress.taken == progress.length) return;
-  const Candidate low = {rank_key(progress.low_key), rank_key(progress.low_code)};
-#pragma unroll 1
-  for (uint32 first = blockIdx.x % blocks * THREADS; first < uint32(progress.length); first += blocks * THREADS) {
-    const uint32 position = first + threadIdx.x;
-    const bool exists = position < uint32(progress.length);
-    const Candidate candidate = exists ? image.list[position] : Candidate{0, 1};
-    const bool is_open = !(candidate < low) && !candidate.is_marked();
-    const CandidateBox box(image, candidate.pair(), params.threshold);
-    if (!box.survives(image, progress.swept, progress.suppressors, is_open, tile) && is_open)
-      image.list[position].code |= 1;
   }
 }

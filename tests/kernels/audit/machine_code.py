@@ -28,11 +28,13 @@ MAY_USE_FLOAT64 = {"common/prepare_matrices", "frames/fit_matrix", "frames/resiz
 READS_UNALIGNED_ROWS = {"sum_blocks"}
 
 _PLAIN = {"DIMS": 2, "TAPS": 2, "METHOD": 0, "LEVELS": 1, "EXACT": 0, "WIDTH": 4, "LABELLED": 0}
+_PLAIN |= {"GAUSSIAN": 0}
 HOT_SOURCES = (
     *(f"suppression/{name}" for name in ("nms", "find_candidates", "multiclass_nms")),
     *("regions/roi_forward", "regions/roi_backward"),
     *(f"sampling/grid_sample{part}" for part in ("", "_backward_input", "_backward_grid")),
     *("sampling/ms_deform_attn", "convolution/deform_conv2d", "frames/resize"),
+    *("masks/stretch_masks", "masks/mask_iou"),
 )
 
 

@@ -45,19 +45,28 @@ def calls(layout):
         yield "`warp` of NV12", partial(cuvision.warp, **options), (surface, turn, (128, 256))
 
 
+def mask_calls():
+    size, boxes = (200, 336), scenes.clustered_boxes(_REGIONS, _REGIONS) / 4
+    small, masks = scenes.noise(_REGIONS, 28, 28), scenes.elliptic_masks(boxes, size)
+    yield "`paste_masks`", cuvision.paste_masks, (small, boxes, size)
+    head = scenes.noise(32, 50, 84), scenes.noise(_REGIONS, 32)
+    yield "`prototype_masks`", cuvision.prototype_masks, (*head, boxes, size)
+    yield "`mask_iou`", cuvision.mask_iou, (masks[:8], masks[8:])
+
+
 def rows(gpu):
-    for layout in ("NCHW", "NHWC"):
-        for label, op, arguments in calls(layout):
-            moved = gpu.put(list(arguments))
-            with control.schedule(32, "forward", False, True), control.counting() as counts:
-                op(*moved, layout=layout)
-            sectors = np.array([counts.sectors_read, counts.sectors_written])
-            ratios = sectors * _SECTOR_BYTES / [counts.bytes_read, counts.bytes_written]
-            yield (
-                label,
-                layout,
-                f"{sectors[0]:,}",
-                f"{ratios[0]:.1f}",
-                f"{sectors[1]:,}",
-                f"{ratios[1]:.1f}",
-            )
+    images = [
+        (label, layout, partial(op, layout=layout), arguments)
+        for layout in ("NCHW", "NHWC")
+        for label, op, arguments in calls(layout)
+    ]
+    for label, layout, op, arguments in images + [
+        (name, "", *rest) for name, *rest in mask_calls()
+    ]:
+        moved = gpu.put(list(arguments))
+        with control.schedule(32, "forward", False, True), control.counting() as counts:
+            op(*moved)
+        sectors = np.array([counts.sectors_read, counts.sectors_written])
+        ratios = sectors * _SECTOR_BYTES / [counts.bytes_read, counts.bytes_written]
+        cells = f"{sectors[0]:,}", f"{ratios[0]:.1f}", f"{sectors[1]:,}", f"{ratios[1]:.1f}"
+        yield label, layout, *cells

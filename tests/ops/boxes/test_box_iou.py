@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import cuvision
 from cuvision import box_iou, complete_box_iou, distance_box_iou
 from tests.ops.boxes.reference import boxes as reference
-from tests.support.helpers import FLOATS, VIEWS, assert_refused, noise
+from tests.support.helpers import FLOATS, VIEWS, assert_close, assert_refused, noise
 from tests.support.scenes import ALIGNED, ROTATED, any_scene, scene
 
 NAN = np.nan

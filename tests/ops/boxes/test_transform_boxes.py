@@ -177,7 +177,7 @@ def test_a_half_head_reaches_4k_pixels_exactly_and_its_padding_stays_0(backend):
     options = {"inverse": True, "fmt": "cxcywh", "out_fmt": "xyxy", "clip": (2160, 3840)}
     result = backend.call(transform_boxes, boxes, letterbox_matrix((2160, 3840), 640), **options)
     expected = [[2998.5, 958.5, 3004.5, 964.5], [3660, 1980, 3840, 2160], [0] * 4, [NAN] * 4]
-    np.testing.assert_array_equal(result, np.float32([expected]), strict=True)
+    np.testing.assert_allclose(result, np.float32([expected]), 0, 1e-12, strict=True)
 
 
 @pytest.mark.parametrize("is_on_the_host", [False, True])

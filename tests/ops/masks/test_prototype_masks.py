@@ -35,7 +35,7 @@ def test_a_letterboxed_frame(backend, dtype):
         {},
         {"stride": 10.5, "threshold": 0.3},
         {"stride": 0.25},
-        {"stride": 1, "threshold": -INF},
+        {"stride": 1, "threshold": -99},
         {"matrix": np.array([[-0.4, 0, 63], [0, -2.5, 100]])},
         {"matrix": np.array([[0, 0, 9], [0, 40, -2000]])},
     ],

@@ -45,10 +45,10 @@ def _nms_case(options):
     return gives(expected, partial(getattr(cuvision, name), **settings), *arguments)
 
 
-def _multiclass_case(options):
+def _multiclass_case(options, classes=3, threshold=-0.9):
     boxes, fmt = boxes_for(options, 110)
-    arguments = boxes[None], noise(1, 110, 3, dtype=options["SCORE"]), 0.5
-    settings = {"score_threshold": -0.9, "max_detections": 300, "fmt": fmt}
+    arguments = boxes[None], noise(1, 110, classes, dtype=options["SCORE"]), 0.5
+    settings = {"score_threshold": threshold, "max_detections": 100 * classes, "fmt": fmt}
     settings["metric"] = metric_for(options)
     op = lambda *given: cuvision.multiclass_nms(*given, **settings).indices
     return gives(of_classes.multiclass_nms(*arguments, **settings).indices, op, *arguments)
@@ -90,6 +90,11 @@ KERNELS = {
     "suppression/nms": Kernel(shape_variants(LABELLED=(0, 1)), _nms_case, _is_wide_and_rotated),
     "suppression/ranking": Kernel(
         _keyed(combinations(SCORE=(*FLOAT_NAMES, "int64", "uint64"))), _nms_case
+    ),
+    "suppression/sweep_candidates": Kernel(
+        _keyed(shape_variants(SCORE=FLOAT_NAMES)),
+        partial(_multiclass_case, classes=21, threshold=0.8),
+        _is_wide_and_rotated,
     ),
     "suppression/soft_nms": Kernel(
         combinations(**BOX_OPTIONS, SCORE=COMPUTE_NAMES), _soft_case, _is_wide_and_rotated

@@ -7,7 +7,7 @@ import cupy
 from cuvision._core.devices import new_array
 from cuvision._core.dtypes import INDEX, Array
 from cuvision._gpu.downloads import download
-from cuvision._gpu.loader import capped_grid, ceil_div, is_transposed, load_kernel
+from cuvision._gpu.loader import MAX_BLOCKS_X, capped_grid, ceil_div, is_transposed, load_kernel
 from cuvision._ops.masks.gpu.bits import THREADS, pack_bits
 
 
@@ -25,14 +25,19 @@ def find_changes(masks: Array) -> list[tuple[Array, Array]]:
     (count, height, width), is_by_column, plan = masks.shape, is_transposed(masks), masks.plan
     bits = pack_bits(masks.swapaxes(1, 2) if is_by_column else masks)
     layout = BitLayout(bits[0].size, bits.shape[2], count * width, height, width, is_by_column)
-    launch, grid = load_kernel("masks/find_changes"), capped_grid(ceil_div(count * width, THREADS))
-    counts = new_array(masks, (count * width,), INDEX)
-    launch(grid, (THREADS,), bits, layout, counts, None)
+
+    def launch(ends: Array, changes: Array | None) -> None:
+        for first in range(0, layout.columns, MAX_BLOCKS_X * THREADS):
+            grid = capped_grid(ceil_div(layout.columns - first, THREADS))
+            load_kernel("masks/find_changes")(grid, (THREADS,), bits, layout, first, ends, changes)
+
+    counts = new_array(masks, (layout.columns,), INDEX)
+    launch(counts, None)
     ends = plan.adopt(plan.call(cupy.cumsum, counts), (count, width), INDEX)
     total = plan.read_count(ends[-1, -1:])
     changes = plan.call(_room_for, total)
     # The placeholder only stands for the address: the length is known at each call, and not here.
-    launch(grid, (THREADS,), bits, layout, ends, plan.adopt(changes, (1,), INDEX))
+    launch(ends, plan.adopt(changes, (1,), INDEX))
     return plan.call(_downloaded, changes, total, ends[:, -1].copy())  # type: ignore[no-any-return]
 
 

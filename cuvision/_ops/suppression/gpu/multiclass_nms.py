@@ -1,4 +1,4 @@
-"""Launches ``find_candidates.cu`` and ``multiclass_nms.cu``."""
+"""Launches ``find_candidates.cu``, ``multiclass_nms.cu`` and ``sweep_candidates.cu``."""
 
 from typing import NamedTuple
 
@@ -103,7 +103,7 @@ def multiclass_nms(
             (batch,), (_THREADS,), boxes, scores, objectness, lists, states, params, *results
         )
         if goal < max_kept:
-            sweep = load_kernel(_SOURCE, "sweep", **options)
+            sweep = load_kernel("suppression/sweep_candidates", **options)
             sweep((batch * blocks,), (_THREADS,), boxes, lists, states, params, blocks)
 
 
