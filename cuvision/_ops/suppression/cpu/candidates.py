@@ -42,7 +42,6 @@ ALL_BY_BOX, ALL_BY_CLASS, BEST_BY_BOX, BEST_BY_CLASS = range(4)
 _LANES = 32
 _TILE = 2048  # boxes whose best classes are tracked together
 _PREFETCH_BYTES = 2048  # how far ahead; the hardware prefetcher starts afresh on each page
-_PREFETCH_BOXES = 32  # likewise for the objectness, which is a cache line for each box
 
 
 class Scores(NamedTuple):
@@ -107,6 +106,8 @@ def best_pairs(
     is_swapped = False
     while True:
         position, count = _scanner_for(scan)(scores, lines, cutoff, position, count, found)
+        if scan >= BEST_BY_BOX and len(scores.thresholds):
+            count = _keep_above_own_thresholds(scores, found[:count])
         # Stable sorts, least significant key first: by pair (-1) unless the scan was in pair order,
         # by the low half of the score's key (0) for float64, and by its high half (32).
         for shift in (-1, 0, 32):
@@ -151,23 +152,28 @@ def _load_scores(scores: Array, at: int, step: int, count: int, prefetch_bytes: 
 
 
 @inline
-def _objectness_of(scores: Scores, box: int) -> tuple[Any, bool]:
-    """The factor on a box's scores, and whether it passes the lowest threshold."""
-    if not len(scores.objectness):
-        return cast(1, zero_of(scores.values)), True
-    prefetch(scores.objectness, (box + _PREFETCH_BOXES,))
-    weight = load_scalar(scores.objectness, (box,))
-    return weight, weight >= scores.min_score
+def _next_confident(scores: Scores, box: int) -> tuple[int, Any]:
+    """The first box from `box` on whose objectness passes, and the factor on its scores."""
+    for later in range(box, len(scores.objectness)):
+        weight = load_scalar(scores.objectness, (later,))
+        if weight >= scores.min_score:
+            return later, weight
+    return maximum(box, len(scores.objectness)), cast(1, zero_of(scores.values))
 
 
 @inline
-def _passes_own_threshold(scores: Scores, box: int, label: int) -> bool:
-    if not len(scores.thresholds):
-        return True
-    bound = load_scalar(scores.thresholds, (label,))
-    if len(scores.objectness) and not load_scalar(scores.objectness, (box,)) > bound:
-        return False
-    return bool(score_of(scores, box * scores.values.shape[1] + label) > bound)
+def _keep_above_own_thresholds(scores: Scores, pairs: Array) -> int:
+    """Move the pairs that pass their class's threshold to the front, and return their count."""
+    count = 0
+    for position in range(len(pairs)):
+        pair = load_scalar(pairs, (position,))
+        box, label = divmod(pair, scores.values.shape[1])
+        least = score_of(scores, pair)
+        if len(scores.objectness):
+            least = minimum(least, load_scalar(scores.objectness, (box,)))
+        store(pairs, (count,), pair)
+        count += least > load_scalar(scores.thresholds, (label,))
+    return count
 
 
 @inline
@@ -188,9 +194,9 @@ def _collect(
     line_count, length, line_bytes, score_bytes, line_pairs, score_pairs = lines
     values, objectness, thresholds, _ = scores
     line, first = divmod(position, length)
+    line, weight = _next_confident(scores, line)
     while line < line_count:
-        weight, passes = _objectness_of(scores, line)
-        for index in range(first, length if passes else 0, _LANES):
+        for index in range(first, length, _LANES):
             at = line * line_bytes + index * score_bytes
             run = _load_scores(values, at, score_bytes, length - index, _PREFETCH_BYTES) * weight
             passing = mask_bits(run >= cutoff[0])
@@ -212,7 +218,7 @@ def _collect(
                 store(found, (count,), pair)
                 count += above >> lane & 1 | (pair < cutoff[1])
                 passing &= passing - 1
-        line, first = line + 1, 0
+        (line, weight), first = _next_confident(scores, line + 1), 0
     return line * length, count
 
 
@@ -246,7 +252,7 @@ def _best_across_boxes(
         for box in range(length):
             label = load_scalar(labels, (box,))
             store(found, (count,), (first + box) * classes + label)
-            count += label >= 0 and _passes_own_threshold(scores, first + box, label)
+            count += label >= 0
     return boxes * classes, count
 
 
@@ -262,10 +268,10 @@ def _best_within_boxes(
     """List each box's best pair, one box at a time, with a class in each lane."""
     boxes, classes = scores.values.shape
     box_step, class_step = scores.values.strides
-    for box in range(boxes):
-        weight, passes = _objectness_of(scores, box)
+    box, weight = _next_confident(scores, 0)
+    while box < boxes:
         best, label = cutoff[0], -1
-        for first in range(0, classes if passes else 0, _LANES):
+        for first in range(0, classes, _LANES):
             at = box * box_step + first * class_step
             run = _load_scores(scores.values, at, class_step, classes - first, _PREFETCH_BYTES)
             run = run * weight
@@ -274,7 +280,8 @@ def _best_within_boxes(
                 if label < 0 or top > best:
                     best, label = top, first + lowest_bit(mask_bits(run == top))
         store(found, (count,), box * classes + label)
-        count += label >= 0 and _passes_own_threshold(scores, box, label)
+        count += label >= 0
+        box, weight = _next_confident(scores, box + 1)
     return boxes * classes, count
 
 
