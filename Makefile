@@ -40,7 +40,7 @@ CAN_EMULATE := $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m))
 ON_A_GPU := $(if $(GPU),,$(if $(CAN_EMULATE),tests/emulator/run))
 PYTEST := $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal
 
-.PHONY: help demo yolo two-stage register detect train tiles test optimised parity properties installs lowest lint docs kernels audit bench plots launches gpu-report emulator hiprtc clean clean-cache ci
+.PHONY: help demo yolo segment two-stage register detect train tiles test optimised parity properties installs lowest lint docs kernels audit bench plots launches gpu-report emulator hiprtc clean clean-cache ci
 
 help: ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1: \2/p' Makefile
@@ -50,6 +50,9 @@ demo: $(VENV)/installed-examples $(FOR_GPU) ## find, crop and warp the coins in 
 
 yolo: $(VENV)/installed-examples $(FOR_GPU) ## turn a YOLO-shaped head into drawn detections
 	$(BIN)/python examples/yolo.py --output build/yolo.png $(ARGS)
+
+segment: $(VENV)/installed-examples $(FOR_GPU) ## draw masks and keypoints, and write COCO results
+	$(BIN)/python examples/segment.py --output build/segment.png $(ARGS)
 
 two-stage: $(VENV)/installed-examples $(FOR_GPU) ## propose, crop and turn regions of a photograph
 	$(BIN)/python examples/two_stage.py --output build/two_stage.png $(ARGS)

@@ -10,6 +10,7 @@ nav:
   - Install: index.md
   - Guides:
       - preprocessing.md
+      - postprocessing.md
       - porting.md
       - conventions.md
       - regions.md

@@ -1,8 +1,9 @@
 """Find the galaxies in a huge image, a tile at a time, on a Dask cluster.
 
-Each worker scores boxes in one tile and suppresses them. Tiles overlap, so a galaxy near a seam is
-found twice, and one more NMS over what comes back merges those. The image is the Hubble eXtreme
-Deep Field (NASA), as scikit-image ships it, repeated to any size; no process holds all of it.
+Each worker finds boxes in one tile and suppresses them. Tiles overlap a little, so a small galaxy on
+a seam is found twice, and a large one in parts. `merge_boxes` joins both kinds. The image is the
+Hubble eXtreme Deep Field (NASA), as scikit-image ships it, repeated to any size; no process holds
+all of it.
 """
 
 import argparse
@@ -15,15 +16,14 @@ import dask
 import dask.array as da
 import numpy as np
 from dask.distributed import Client, LocalCluster
+from scipy import ndimage
 from skimage import data
 
 import cuvision
 
-SIDES = (5, 11, 23)  # of the boxes: one class each
-MIN_CONTRAST, MAX_OVERLAP = 60, 0.1
-# Nearer to a cut than this, a box may lack its surroundings, or the box that would suppress it.
-GUARD = 4 * max(SIDES)
-OVERLAP = GUARD + max(SIDES)  # on each side of a tile, so that every box clears some tile's guard
+MIN_BRIGHTNESS, MIN_AREA = 50, 20  # of a galaxy, in levels and pixels
+MAX_SHARED = 0.25  # of the smaller box; two that share more are taken for one galaxy
+OVERLAP = 16  # on each side of a tile
 
 Window = tuple[slice, slice]
 
@@ -36,24 +36,19 @@ def huge_image(height: int, width: int) -> da.Array:
 
 
 def stand_in_network(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """[N, C, 4] boxes, and as [N, C] scores how much brighter each is than its surroundings."""
-    image = pixels[None].astype(np.float32)
-
-    def mean(side: int) -> np.ndarray:
-        return cuvision.nn.avg_pool2d(image, side, 1, side // 2, count_include_pad=False)[0]
-
-    scores = np.stack([mean(side) - mean(2 * side + 1) for side in SIDES], axis=-1)
-    y, x = np.nonzero(scores.max(axis=-1) > MIN_CONTRAST)
-    centres = np.stack([x, y, x, y], axis=-1)[:, None] + 0.5
-    # float64 places a box to the half pixel in an image of any size.
-    return centres + np.outer(SIDES, [-0.5, -0.5, 0.5, 0.5]), scores[y, x]
+    """The [N, 4] box of each bright patch, and its area as the [N, 1] score of the one class."""
+    smooth = cuvision.nn.avg_pool2d(pixels[None].astype(np.float32), 3, 1, 1)[0]
+    patches, count = ndimage.label(smooth > MIN_BRIGHTNESS)
+    boxes = [(x.start, y.start, x.stop, y.stop) for y, x in ndimage.find_objects(patches)]
+    # float64 places a box to the pixel in an image of any size.
+    return np.float64(boxes).reshape(count, 4), np.float64(np.bincount(patches.ravel())[1:, None])
 
 
 def detect(pixels: np.ndarray) -> cuvision.Detections:
     boxes, scores = stand_in_network(pixels)
     return cuvision.multiclass_nms(
-        boxes[None], scores[None], MAX_OVERLAP, score_threshold=MIN_CONTRAST,
-        max_detections=len(boxes), class_agnostic=True,
+        boxes[None], scores[None], MAX_SHARED, score_threshold=MIN_AREA, max_detections=len(boxes),
+        metric="ios",
     ).unpad()[0]  # fmt: skip
 
 
@@ -65,26 +60,24 @@ def windows(size: tuple[int, int], tile: int) -> Iterator[Window]:
     return itertools.product(cuts(size[0]), cuts(size[1]))
 
 
-def trusted(found: cuvision.Detections, window: Window, size: tuple[int, int]) -> np.ndarray:
-    """Rows of (x1, y1, x2, y2, score, label) in the whole image, without those near a cut."""
+def in_whole_image(found: cuvision.Detections, window: Window) -> np.ndarray:
+    """Rows of (x1, y1, x2, y2, score)."""
     rows, columns = window
-    start, stop = np.array([columns.start, rows.start]), np.array([columns.stop, rows.stop])
-    boxes = found.boxes + np.tile(start, 2)
-    clears_start = (boxes[:, :2] >= start + GUARD) | (start == 0)
-    clears_stop = (boxes[:, 2:] <= stop - GUARD) | (stop == size[::-1])
-    table = np.column_stack([boxes, found.scores, found.labels])
-    return table[(clears_start & clears_stop).all(axis=1)]
+    return np.column_stack([found.boxes + [columns.start, rows.start] * 2, found.scores])
 
 
 def merge(tables: list[np.ndarray]) -> np.ndarray:
     table = np.concatenate(tables)
-    return table[cuvision.nms(table[:, :4], table[:, 4], MAX_OVERLAP)]
+    merged = cuvision.merge_boxes(
+        table[:, :4], table[:, 4], MAX_SHARED, method="union", metric="ios"
+    )
+    return np.column_stack([merged.boxes, merged.scores])
 
 
 def detect_in_tiles(image: da.Array, tile: int) -> list[np.ndarray]:
     """Each tile's table, from whichever cluster or scheduler Dask is set to use."""
     tasks = [
-        dask.delayed(trusted)(dask.delayed(detect)(image[window]), window, image.shape)
+        dask.delayed(in_whole_image)(dask.delayed(detect)(image[window]), window)
         for window in windows(image.shape, tile)
     ]
     return list(dask.compute(*tasks))
@@ -110,7 +103,7 @@ def main() -> None:
     print(f"Merged {sum(map(len, tables)):,} boxes of {len(tables)} tiles into {len(table):,}")
     options.output.parent.mkdir(parents=True, exist_ok=True)
     np.save(options.output, table)
-    print(f"Saved rows of (x1, y1, x2, y2, score, label) in {options.output}")
+    print(f"Saved rows of (x1, y1, x2, y2, score) in {options.output}")
 
 
 if __name__ == "__main__":

@@ -31,7 +31,7 @@ def preprocess(frames: Any, side: int) -> cuvision.Letterboxed:
 
 
 def detect(head: Any, batch: cuvision.Letterboxed, **settings: Any) -> cuvision.Detections:
-    """The detections of one frame, with xyxy boxes in its pixels.
+    """Each frame's detections, with xyxy boxes in its own pixels.
 
     On a GPU nothing here waits for the device.
     """
@@ -39,9 +39,10 @@ def detect(head: Any, batch: cuvision.Letterboxed, **settings: Any) -> cuvision.
     found = cuvision.multiclass_nms(
         rows[..., :4], rows[..., 4:], multi_label=False, fmt="cxcywh", **settings
     )
-    boxes = cuvision.box_convert(found.boxes.astype(np.float32), "cxcywh", "xyxy")
-    boxes = cuvision.transform_boxes(boxes, batch.matrices, inverse=True)
-    return dataclasses.replace(found, boxes=cuvision.clip_boxes_to_image(boxes, batch.sizes[0]))
+    boxes = cuvision.transform_boxes(
+        found.boxes, batch.matrices, inverse=True, fmt="cxcywh", out_fmt="xyxy", clip=batch.sizes
+    )
+    return dataclasses.replace(found, boxes=boxes)
 
 
 def stand_in_network(batch: Any) -> np.ndarray:

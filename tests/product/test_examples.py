@@ -2,13 +2,14 @@
 
 import json
 import re
+import warnings
 
 import numpy as np
 import pytest
 from PIL import Image
 from skimage import data
 
-from tests.support.helpers import run_python
+from tests.support.helpers import require, run_python
 
 
 def run_example(name, output, *arguments, hide_cupy=True):
@@ -27,7 +28,7 @@ def run_example(name, output, *arguments, hide_cupy=True):
     ).astype(int)
 
 
-@pytest.fixture(scope="module", params=["coins", "yolo", "two_stage"])
+@pytest.fixture(scope="module", params=["coins", "yolo", "segment", "two_stage"])
 def on_the_cpu(request, tmp_path_factory):
     return request.param, *run_example(request.param, tmp_path_factory.mktemp("demo") / "cpu.png")
 
@@ -57,6 +58,27 @@ def test_a_users_head_lands_in_the_original_images_pixels(tmp_path):
     is_drawn = picture.any(axis=2)
     assert np.flatnonzero(is_drawn[400]).tolist() == [400, 401, 799, 800]
     assert np.flatnonzero(is_drawn[:, 700]).tolist() == [300, 301, 499, 500]
+
+
+def test_pycocotools_loads_the_masks_and_keypoints_of_segment(tmp_path):
+    require("pycocotools")
+    from pycocotools.coco import COCO
+
+    _, picture = run_example("segment", tmp_path / "out.png")
+    truth, (height, width, _) = COCO(), picture.shape
+    truth.dataset = {"images": [{"id": 1, "height": height, "width": width}], "info": {}}
+    truth.dataset["categories"] = [{"id": 0}, {"id": 1}]
+    truth.createIndex()
+    results = truth.loadRes(str(tmp_path / "out.json"))
+    assert len(results.anns) == 24
+    for record in results.anns.values():
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)  # pycocotools' use of NumPy
+            mask = results.annToMask(record)
+        x, y, _ = np.reshape(record["keypoints"], (-1, 3)).astype(int).T
+        assert 0.6 < mask.sum() / np.prod(record["bbox"][2:]) < 0.9  # a disc fills 0.79 of its box
+        assert mask[y, x].all()
+        assert (np.ptp(picture[mask > 0], axis=1) > 0).mean() > 0.9  # the grey coin is coloured
 
 
 def test_registration_finds_the_true_disparity(backend, tmp_path):

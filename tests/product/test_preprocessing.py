@@ -1,6 +1,5 @@
 """The guide's recipes give what the Pillow and OpenCV code that they replace gives."""
 
-import re
 import sys
 from types import SimpleNamespace
 
@@ -11,7 +10,7 @@ from PIL import Image
 from skimage import transform
 
 from tests.ops.frames.helpers import photograph
-from tests.support.helpers import ROOT
+from tests.support.helpers import ROOT, recipes_in
 
 MEAN, STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
 WIDE, TALL = photograph("chelsea"), photograph("coffee")[:, 150:411]
@@ -19,10 +18,7 @@ WIDE, TALL = photograph("chelsea"), photograph("coffee")[:, 150:411]
 
 @pytest.fixture(scope="module")
 def guide():
-    names, text = {}, (ROOT / "docs" / "preprocessing.md").read_text("utf-8")
-    for code in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
-        exec(code, names)
-    return SimpleNamespace(**names)
+    return recipes_in("preprocessing.md")
 
 
 def levels_apart(planes, expected, mean=MEAN, std=STD):

@@ -249,7 +249,7 @@ def test_the_names_in_users_pickles_still_lead_to_the_records(module, kind):
 def test_a_dask_cluster_finds_what_one_process_does_in_the_whole_image(tmp_path, monkeypatch):
     require("dask", "distributed")
     size, output = (900, 1100), tmp_path / "table.npy"
-    arguments = "--size", *map(str, size), "--tile", "300", "--output", output
+    arguments = "--size", *map(str, size), "--tile", "150", "--output", output
     done = subprocess.run(
         [sys.executable, ROOT / "examples/tiles.py", *arguments],
         capture_output=True, text=True, timeout=600,
@@ -258,11 +258,14 @@ def test_a_dask_cluster_finds_what_one_process_does_in_the_whole_image(tmp_path,
     monkeypatch.syspath_prepend(ROOT / "examples")
     import tiles
 
-    found = tiles.detect(tiles.huge_image(*size).compute())
-    expected = np.column_stack([found.boxes, found.scores, found.labels])
-    assert sorted(np.load(output).tolist()) == sorted(expected.tolist())
-    merged = int(done.stdout.partition("Merged ")[2].split()[0].replace(",", ""))
-    assert merged > len(expected) > 100
+    def boxes_in(*tables):
+        return {tuple(row[:4]) for table in tables for row in table.tolist()}
+
+    image = tiles.huge_image(*size).compute()
+    expected, table = boxes_in(tiles.detect(image).boxes), np.load(output)
+    assert (boxes_in(table), len(table)) == (expected, len(expected))
+    parts = [tiles.in_whole_image(tiles.detect(image[at]), at) for at in tiles.windows(size, 150)]
+    assert expected - boxes_in(*parts), "no galaxy was cut"
 
 
 def test_a_numba_extension_may_call_an_op_while_it_is_imported(tmp_path):

@@ -3,10 +3,12 @@
 import dataclasses
 import importlib.util
 import os
+import re
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
+from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
@@ -229,6 +231,14 @@ def run_python(code, cwd=ROOT, **environment):
     )
     assert (done.returncode, done.stderr) == (0, ""), done.stderr
     return done.stdout.strip()
+
+
+def recipes_in(page):
+    """The names that the Python blocks of a page of the manual define."""
+    names, text = {}, (ROOT / "docs" / page).read_text("utf-8")
+    for code in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        exec(code, names)
+    return SimpleNamespace(**names)
 
 
 class DLPackOnly:

@@ -1,13 +1,13 @@
-"""Box geometry: areas, format conversion, clipping, filtering, IoU and transforms.
+"""Box geometry: areas, format conversion, clipping, filtering, IoU, deltas and transforms.
 
 `any_format` gives every IoU and NMS kernel one interface to the six formats. The intersection of
 two rotated boxes is the area inside the larger box's outline, once that outline is clamped into the
 smaller box. That is a sum of four integrals, with no sorting of points and no special case for
-edges that coincide. ``raw_kernels/boxes/rotated.cuh`` explains it.
+edges that coincide. ``raw_kernels/boxes/rotated.cuh`` explains it, and ``gaussians.cuh`` ProbIoU.
 
-The geometry (`axis_aligned`, `rotated`, `quads`, `any_format` and `penalised_iou`) is written once
-for each backend, in twins that round at the same steps. Exact integer areas and conversions are
-array code, which both backends share.
+The geometry (`axis_aligned`, `rotated`, `quads`, `gaussians`, `any_format` and `penalised_iou`) is
+written once for each backend, in twins that round at the same steps. Exact integer areas and
+conversions are array code, which both backends share.
 
 CPU
 ---
@@ -15,8 +15,8 @@ CPU
     The result is cut into tiles of 128 × 512 pairs. A tile's boxes are decoded onto the stack, and
     each row's box is compared with 16 columns at a time. Rotated pairs whose bounding boxes
     intersect are packed into full vectors before their exact overlap is computed. No workspace.
-`transform_boxes`
-    Eight boxes are moved at a time, one in each lane. The workspace is the prepared matrices.
+`transform_boxes`, `transform_points`, `encode_boxes`, `decode_boxes`
+    Eight boxes or points at a time, one in each lane. The workspace is the prepared matrices.
 `box_area`, `box_convert`, `clip_boxes_to_image`, `remove_small_boxes`
     One pass over the boxes. Rotated boxes are converted eight at a time. No workspace.
 
@@ -27,10 +27,11 @@ An input whose dtype the kernel does not read takes one more launch, and a copy,
 `box_iou`, and the generalised, distance and complete IoU
     A block holds a tile's row boxes in shared memory, and a thread owns one column. With `paired`,
     a thread owns one pair. 1 launch per 65,535 images, or 1 in all with `paired`. No workspace.
-`transform_boxes`
-    A thread owns one box. 1 launch, and 1 more to prepare matrices that are on the GPU. The
-    workspace is 9 numbers for each matrix, but a single matrix on the host is passed by value.
-`box_area`, `box_convert`, `clip_boxes_to_image`
+`transform_boxes`, `transform_points`
+    A thread owns one box or point. 1 launch, and 1 more for each table of matrices or sizes, though
+    a single one on the host is passed by value. The workspace is those tables. Between rotated
+    rectangles and corners, `box_convert` runs first.
+`box_area`, `box_convert`, `clip_boxes_to_image`, `encode_boxes`, `decode_boxes`
     A thread owns one box. 1 launch and no workspace.
 `remove_small_boxes`
     A thread flags one box, in a workspace of 1 byte a box. 1 launch, then CuPy's `flatnonzero`.
