@@ -1,7 +1,7 @@
 """Find the galaxies in a huge image, a tile at a time, on a Dask cluster.
 
-Each worker finds boxes in one tile and suppresses them. Tiles overlap a little, so a small galaxy on
-a seam is found twice, and a large one in parts. `merge_boxes` joins both kinds. The image is the
+Each worker finds boxes in one tile and suppresses them. Tiles overlap a little, so a small galaxy
+on a seam is found twice, and a large one in parts. `merge_boxes` joins both kinds. The image is the
 Hubble eXtreme Deep Field (NASA), as scikit-image ships it, repeated to any size; no process holds
 all of it.
 """

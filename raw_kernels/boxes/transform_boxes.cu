@@ -28,10 +28,12 @@ INLINE Point move_point(const Matrix& matrix, Point point, real& divisor) {
 INLINE bool move_corners(const box_t* box, const BoxLayout& layout, const Matrix& matrix, Point (&corners)[4]) {
   const Box source = read_box(box, layout);
   corners[0] = {source.x1, source.y1};
-  if (layout.format == XYXYXYXY)
-    corners[1] = {source.x2, source.y2}, corners[2] = read_point(box, layout, 4), corners[3] = read_point(box, layout, 6);
-  else
+  if (layout.format == XYXYXYXY) {
+    corners[1] = {source.x2, source.y2};
+    corners[2] = read_point(box, layout, 4), corners[3] = read_point(box, layout, 6);
+  } else {
     corners[1] = {source.x2, source.y1}, corners[2] = {source.x2, source.y2}, corners[3] = {source.x1, source.y2};
+  }
   bool is_ahead = true, is_behind = true, are_finite = true;
 #pragma unroll
   for (Point& corner : corners) {

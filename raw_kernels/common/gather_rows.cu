@@ -6,7 +6,7 @@
 struct GatherLayout {
   int64 image_step, row_step, column_step;
   int64 index_image_step, index_step;
-  int64 elements;       // of the result
+  int64 elements;              // of the result
   int64 rows, picks, columns;  // N, D and K
   int element_bytes;
 };
@@ -24,8 +24,8 @@ gather_rows(const void* __restrict__ source, const int64* __restrict__ indices, 
   const int64 detection = to / layout.columns, image = detection / layout.picks;
   const int64 row = indices[image * layout.index_image_step + (detection - image * layout.picks) * layout.index_step];
   const bool exists = row >= 0 && row < layout.rows;
-  const int64 from =
-      image * layout.image_step + (exists ? row : 0) * layout.row_step + (to - detection * layout.columns) * layout.column_step;
+  const int64 column = to - detection * layout.columns;
+  const int64 from = image * layout.image_step + (exists ? row : 0) * layout.row_step + column * layout.column_step;
   if (layout.element_bytes == 4) copy_or_clear<uint32>(source, from, exists, out, to);
   else if (layout.element_bytes == 2) copy_or_clear<uint16>(source, from, exists, out, to);
   else if (layout.element_bytes == 1) copy_or_clear<uint8>(source, from, exists, out, to);

@@ -165,6 +165,7 @@ stretch_masks(const plane_t* planes, const void* coefficients, const void* boxes
 #pragma unroll 1
   for (uint32 top = down.first + blockIdx.y * down.tile; top < uint32(down.end); top += gridDim.y * down.tile)
 #pragma unroll 1
-    for (uint32 left = across.first + blockIdx.z * across.tile; left < uint32(across.end); left += gridDim.z * across.tile)
+    for (uint32 left = across.first + blockIdx.z * across.tile; left < uint32(across.end);
+         left += gridDim.z * across.tile)
       fill_tile(mask, left, top, threshold);
 }

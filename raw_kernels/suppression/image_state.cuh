@@ -2,6 +2,7 @@
 // The options are those of the two headers below.
 #include "suppression/candidates.cuh"
 #include "boxes/any_format.cuh"
+#include "common/fast_division.cuh"
 
 constexpr int PROGRESS_WORDS = 10;
 
@@ -16,7 +17,9 @@ struct MulticlassLayout {
 };
 
 struct KeepRule {
-  int classes, metric;
+  int classes;
+  uint32 by_classes[2];  // for `fast_divide`
+  int metric;
   int limit, max_kept;  // the padded length of the results, and the most detections that an image can keep
   int top_k, per_class, by_label;
   int is_fast;  // whether a candidate that was dropped still suppresses
@@ -59,14 +62,19 @@ struct ImageState {
   INLINE ImageState(int64 number, const box_t* boxes, rank_key* lists, int* states, const MulticlassParams& params)
       : boxes(boxes + number * params.layout.boxes.image_step),
         list(reinterpret_cast<Candidate*>(lists) + number * params.layout.capacity), layout(params.layout.boxes),
-        box_class_step(params.layout.box_class_step), rule(params.rule), threshold(params.threshold), goal(params.goal) {
+        box_class_step(params.layout.box_class_step), rule(params.rule), threshold(params.threshold),
+        goal(params.goal) {
     int* state = states + number * params.layout.state_step;
     progress = reinterpret_cast<Progress*>(state);
     class_counts = params.layout.suppressors_word > PROGRESS_WORDS ? state + PROGRESS_WORDS : nullptr;
     suppressors = reinterpret_cast<uint32*>(state + params.layout.suppressors_word);
   }
 
-  INLINE const box_t* box_of(int index, int label) const { return boxes + index * layout.box_step + label * box_class_step; }
+  INLINE int index_of(uint32 pair) const { return fast_divide<int>(pair, rule.classes, rule.by_classes); }
+  INLINE int label_of(uint32 pair) const { return int(pair) - index_of(pair) * rule.classes; }
+  INLINE const box_t* box_of(uint32 pair) const {
+    return boxes + index_of(pair) * layout.box_step + label_of(pair) * box_class_step;
+  }
 };
 
 // The boxes in shared memory that each thread compares its candidate with.
@@ -82,8 +90,7 @@ struct CandidateBox {
   real threshold;
 
   INLINE CandidateBox(const ImageState& image, uint32 pair)
-      : shape(read_shape(image.box_of(pair / image.rule.classes, pair % image.rule.classes), image.layout)),
-        label(pair % image.rule.classes), metric(image.rule.metric),
+      : shape(read_shape(image.box_of(pair), image.layout)), label(image.label_of(pair)), metric(image.rule.metric),
         by_label(image.rule.by_label), threshold(image.threshold) {}
 
   INLINE bool is_suppressed_by(const BoxTile& tile, int other) const {

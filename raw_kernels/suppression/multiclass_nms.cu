@@ -139,8 +139,8 @@ INLINE void write_results(const ImageState& image, const ImageResults& results, 
   for (int64 slot = threadIdx.x; slot < image.rule.limit; slot += THREADS) {
     const bool is_kept = slot < kept;
     const uint32 pair = is_kept ? uint32(results.indices[slot]) : 0;
-    const int index = pair / image.rule.classes, label = pair % image.rule.classes;
-    const box_t* box = image.box_of(index, label);
+    const int index = image.index_of(pair), label = image.label_of(pair);
+    const box_t* box = image.box_of(pair);
 #pragma unroll
     for (int column = 0; column < WIDTH; ++column)
       results.out_boxes[slot * WIDTH + column] = chosen(is_kept, box[column * image.layout.column_step], {});

@@ -16,7 +16,7 @@ COLUMNS += ("gfx942 registers", "Occupancy", "Widest load")
 _FLOAT64 = re.compile(r"\bD(ADD|MUL|FMA|SETP|MNMX)\b|\.F64|64H|_f64")
 # Neither card divides integers. These start the sequences that stand in, or call one.
 _DIVISION = re.compile(r"I2F\S*\.RP|_(div|rem)_[su]\d|v_rcp_iflag|0x5f7ffffc")
-_LOAD = re.compile(r"LDG\.E(?:\.(\d+))?|global_load_dword(?:x(\d))?")
+_LOAD = re.compile(r"\bLDG?\.E(?:\.(\d+))?|(?:global|flat)_load_dword(?:x(\d))?")
 # With no predicate: loads that each have their own were never one.
 _NARROW_LOAD = re.compile(
     r"LDG\.E(?:\.[US]?(8|16|64))?(?:\.CONSTANT)? .*\[(R\d+)\.64(?:\+(\w+))?\]"

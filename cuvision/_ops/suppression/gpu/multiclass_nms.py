@@ -11,6 +11,7 @@ from cuvision._core.dtypes import INT32, Array
 from cuvision._gpu.loader import (
     MAX_BLOCKS_YZ,
     ceil_div,
+    division_magic,
     element_strides,
     is_transposed,
     load_kernel,
@@ -58,6 +59,7 @@ class MulticlassLayout(NamedTuple):
 
 class KeepRule(NamedTuple):
     classes: int
+    by_classes: tuple[int, int]
     metric: int
     limit: int
     max_kept: int
@@ -92,8 +94,8 @@ def multiclass_nms(
         *_objectness_steps(objectness), capacity, states.shape[1], suppressors_word,
     ))  # fmt: skip
     keep_rule = KeepRule(
-        classes, rule.metric, rule.limit, max_kept, limits.top_k, limits.per_class,
-        not limits.class_agnostic, rule.is_fast,
+        classes, division_magic(classes), rule.metric, rule.limit, max_kept, limits.top_k,
+        limits.per_class, not limits.class_agnostic, rule.is_fast,
     )  # fmt: skip
     options = {**shape_options(boxes, rule.metric), **score_options(scores.dtype)}
     blocks = min(ceil_div(capacity, _THREADS), ceil_div(_SWEEP_BLOCKS, batch))
