@@ -115,6 +115,14 @@ class MergedBoxes:
         That box's index among the N input boxes, as `nms` gives it.
     groups : [N] int64 array
         The row of each input box's group.
+
+    Examples
+    --------
+    >>> import cuvision
+    >>> boxes, scores = [[0, 0, 8, 8], [0, 0, 8, 12]], [0.25, 0.75]
+    >>> merged = cuvision.merge_boxes(boxes, scores, 0.5, method="weighted")
+    >>> merged.boxes.tolist(), merged.indices, merged.groups
+    ([[0.0, 0.0, 8.0, 11.0]], array([1]), array([0, 0]))
     """
 
     boxes: Array

@@ -43,7 +43,7 @@ def _trace(op: Entry, arguments: dict[str, Any]) -> Any:
     arrays = {
         name: _take(op, name, value)
         for name, value in arguments.items()
-        if name in op.arrays and (is_array(value) or isinstance(value, list | tuple))
+        if name in op.arrays and _is_traced(op, name, value)
     }
     # Whatever is not an array is left for the op to take or refuse.
     options = {name: value for name, value in arguments.items() if name not in arrays}
@@ -60,6 +60,12 @@ def _trace(op: Entry, arguments: dict[str, Any]) -> Any:
     return jax.tree.unflatten(structure, run(CheckedCall(callback, results), arrays))
 
 
+def _is_traced(op: Entry, name: str, value: Any) -> bool:
+    if isinstance(value, float):
+        return name not in op.static_floats
+    return is_array(value) or isinstance(value, list | tuple)
+
+
 def _take(op: Entry, name: str, value: Any) -> Any:
     if op.is_array_list(name, value):
         return [_take_array(op, f"{name}[{at}]", entry) for at, entry in enumerate(value)]
@@ -68,7 +74,7 @@ def _take(op: Entry, name: str, value: Any) -> Any:
 
 def _take_array(op: Entry, name: str, value: Any) -> Any:
     """A JAX array, or a NumPy array of a type that JAX has."""
-    if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value)):
+    if isinstance(value, float) or any(isinstance(x, jax.Array) for x in jax.tree.leaves(value)):
         return value if isinstance(value, jax.Array) else jnp.asarray(value)
     (array,) = take_named_arrays(op.name, {name: value})
     if type(array) is not np.ndarray:

@@ -103,6 +103,12 @@ CASES = DIFFERENTIABLE | {
         dict(zip(["boxes", "scores"], head(2, 30, 3), strict=True)),
         {"iou_threshold": 0.5, "score_threshold": np.float32(0.5), "max_detections": 40},
     ),
+    "multiclass_nms-yolov5": Case(
+        "multiclass_nms",
+        dict(zip(["boxes", "scores"], head(2, 30, 3), strict=True))
+        | {"objectness": noise(2, 30, low=0), "score_threshold": np.float32([0.1, 0.5, 0.3])},
+        {"iou_threshold": None, "max_detections": 40},
+    ),
 }
 
 

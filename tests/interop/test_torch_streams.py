@@ -34,6 +34,8 @@ def put(torch, *arrays):
 
 
 def fetch(torch, result):
+    if isinstance(result, list) and isinstance(result[0], dict):  # run lengths, on the host
+        return list(arrays_in(result))
     fields = [field for field in unpacked(result)[0] if field is not None]
     tensors = len(fields) - getattr(result, "trailing_host_fields", 0)
     assert {type(field) for field in fields[:tensors]} == {torch.Tensor}

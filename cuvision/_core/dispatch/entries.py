@@ -39,6 +39,7 @@ class Entry:
     # Picks the `Batching` from the call's arrays, by name. Adapters offer only ops that have this.
     batching: Callable[[dict[str, Any]], Batching] | None = None
     unbatched: tuple[str, ...] = ()  # the arrays that a whole batch shares, with no batch axis
+    static_floats: tuple[str, ...] = ()  # arrays that adapters keep as options if given as a float
 
     name: str = field(init=False)
     parameters: tuple[str, ...] = field(init=False)

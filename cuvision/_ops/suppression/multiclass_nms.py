@@ -43,6 +43,7 @@ _IMAGE_LIMIT = 2**24  # each image takes a GPU block, and ROCm launches no more 
     values=("iou_threshold", "score_threshold"),
     batching=lambda _: "batch",
     unbatched=("score_threshold",),
+    static_floats=("score_threshold",),
 )
 def multiclass_nms(
     boxes: ArrayLike,
