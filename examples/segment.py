@@ -3,7 +3,8 @@
 A head is [B, 4 + C + P + 3 K, N]: for each anchor a box, C class scores, a coefficient for each of
 the P prototypes, and x, y and a visibility for each of K keypoints. Give your own model's with
 --head, --prototypes and --image. Without them, template matching stands in for a network. It finds
-the coins in a photograph, and its keypoints are each coin's centre and its brightest spot.
+the coins in a photograph, and its keypoints are each coin's centre and its brightest spot. The
+results' categories are the class numbers.
 """
 
 import argparse

@@ -63,6 +63,8 @@ def take_named_arrays(
 
 def take_parameter(op: str, name: str, value: Any, data_name: str, data: Array) -> Array:
     """Take a small argument, such as a matrix, which may be on the host or on `data`'s device."""
+    if type(value) is Variable and type(value.example) is float:
+        value = value.example  # to be refused as it is on the host
     if type(value) is Variable or _is_tidy(value):
         return value
     (array,) = take_named_arrays(op, {name: value})

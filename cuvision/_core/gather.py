@@ -22,9 +22,11 @@ def _gather(array: Array, indices: Array) -> Array:
         raise ValueError(f"{_OP}: array must be [{axes}], got {array.shape}{remedy}")
     rows, *row_shape = array.shape[len(batch) :]
     if type(indices) is np.ndarray and indices.max(initial=-1) >= rows:
+        remedy = "for [B, K, N] pass array.swapaxes(1, 2)"
         raise ValueError(
-            f"{_OP}: array must have a row for each box that was suppressed, but has {rows} and a "
-            f"detection is box {indices.max()}; give it the same leading axes as the scores had"
+            f"{_OP}: array must have a row for each of the N input boxes, but has {rows} where a "
+            f"detection is box {indices.max()}; "
+            + (remedy if batch else "for one image's record pass array[image]")
         )
     result = new_result(array, (*indices.shape, *row_shape), array.dtype)
     if result.size:

@@ -28,11 +28,12 @@ class MatrixTransform(NamedTuple):
     shift: float  # x maps to M(x - shift) + shift, since M has pixel centres on integers
 
 
-def take_transformed(op: str, name: str, data: Any, matrix: Any) -> Array:
-    """Take the array that `matrix` applies to. A list goes to the matrix's device."""
-    if isinstance(data, list | tuple) and type(matrix) is Placeholder:
-        return take_named_arrays(op, {name: data, "matrix": matrix})[0]
-    return take_named_arrays(op, {name: data})[0]
+def take_transformed(op: str, name: str, data: Any, **parameters: Any) -> Array:
+    """Take the array that a matrix applies to. A list goes to the GPU if a parameter is there."""
+    if not isinstance(data, list | tuple):
+        return take_named_arrays(op, {name: data})[0]
+    on_gpu = {key: value for key, value in parameters.items() if type(value) is Placeholder}
+    return take_named_arrays(op, {name: data, **on_gpu})[0]
 
 
 def take_matrix(op: str, matrix: Any, data_name: str, data: Array) -> Array:

@@ -57,11 +57,11 @@ def test_yolo_masks_and_their_coco_results(backend, batch):
             prototypes[image], rows[image, 7:8, 84:], box, size, matrix=batch.matrices[image]
         )
         assert_thresholded(backend.get(masks), expected, 0)
-        (record,) = json.loads(json.dumps(guide.coco_results(5, found, masks)))
+        (record,) = json.loads(json.dumps(guide.coco_results(5, found, masks, range(11, 91))))
         x1, y1, x2, y2 = IN_FRAMES[image]
         assert record == {
             "image_id": 5,
-            "category_id": 79,
+            "category_id": 90,
             "score": pytest.approx(0.9),
             "bbox": pytest.approx([x1, y1, x2 - x1, y2 - y1]),
             "segmentation": rle_encode(backend.get(masks))[0],
@@ -76,6 +76,7 @@ def test_yolo_pose(backend, batch):
     assert_found(found, 0)
     expected = np.column_stack([IN_FRAMES[:, :2], rows[:, 7, -1]])
     np.testing.assert_allclose(keypoints[:, 0, 16], expected, 0, 1e-4)
+    assert not keypoints[:, 1:].any()
 
 
 def test_yolo_oriented(backend, batch):
@@ -84,6 +85,7 @@ def test_yolo_oriented(backend, batch):
     found = backend.call(guide.yolo_oriented, as_head(rows), batch)
     corners = [[105, -5, 105, 75, 55, 75, 55, -5], [44, 104, 44, 136, 4, 136, 4, 104]]
     assert_found(found, 14, boxes=corners)
+    assert not found.boxes[:, 1:].any()
 
 
 def test_yolov5(backend, batch):

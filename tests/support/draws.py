@@ -51,7 +51,7 @@ class Draws(random.Random):
     @staticmethod
     def rounding(stored, size, real, largest):
         """The error of a result that is summed in `real` and then rounded once to its own type."""
-        own = 0 if stored.kind in "iu" else float(ml_dtypes.finfo(stored).eps) / 2
+        own = 0 if stored.kind in "iub" else float(ml_dtypes.finfo(stored).eps) / 2
         return own * size + 64 * float(np.finfo(real).eps) * largest
 
     def flag(self, chance=0.5):

@@ -38,8 +38,8 @@ def encode_boxes(boxes: ArrayLike, anchors: ArrayLike, weights: Weights = (1, 1,
     Returns
     -------
     [..., 4] array
-        float32, or float64 if either array is. An empty or inverted box or anchor has deltas that
-        are not finite.
+        float32, or float64 if either array is. The deltas are not finite if a box or its anchor is
+        empty, or if one of the two is inverted.
 
     Examples
     --------

@@ -67,7 +67,8 @@ def transform_boxes(
         reverse.
     clip : (height, width), or a [B, 2] array, optional
         Clip the moved boxes to an image of this size. The result must be axis-aligned. It goes
-        with the boxes as `matrix` does, and may be on the host too.
+        with the boxes as `matrix` does, and may be on the host too. Sizes that are on a GPU are
+        not checked.
 
     Returns
     -------
@@ -120,7 +121,8 @@ def _check(
     source = check_choice(op, "fmt", fmt, FORMATS)
     target = source if out_fmt is None else check_choice(op, "out_fmt", out_fmt, FORMATS)
     inverts = check_flag(op, "inverse", inverse)
-    boxes = check_boxes(op, "boxes", take_transformed(op, "boxes", boxes, matrix), fmt, "...")
+    boxes = take_transformed(op, "boxes", boxes, matrix=matrix, clip=clip)
+    boxes = check_boxes(op, "boxes", boxes, fmt, "...")
     matrices = take_matrix(op, matrix, "boxes", boxes)
     sizes = None if clip is None else _take_clip(op, clip, boxes, target)
     if matrices.ndim == 2 and (sizes is None or sizes.ndim == 1):
@@ -142,6 +144,8 @@ def _check(
 def _take_clip(op: str, clip: Any, boxes: Array, target: int) -> Array:
     if WIDTHS[target] > 4:
         raise ValueError(f"{op}: clip needs an axis-aligned result; pass out_fmt='xyxy'")
+    if np.isscalar(number := clip.example if type(clip) is Variable else clip):
+        raise TypeError(f"{op}: clip must be (height, width) or [B, 2], got {number!r}")
     sizes = take_parameter(op, "clip", clip, "boxes", boxes)
     if sizes.ndim not in (1, 2) or sizes.shape[-1] != 2:
         remedy = "; pass image.shape[:2]" if sizes.shape == (3,) else ""

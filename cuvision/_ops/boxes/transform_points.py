@@ -78,7 +78,7 @@ def _check(
     """The points are returned with a leading batch axis, which broadcasts with the matrices'."""
     shift = check_choice(op, "origin", origin, ORIGIN_SHIFTS)
     inverts = check_flag(op, "inverse", inverse)
-    points = take_transformed(op, "points", points, matrix)
+    points = take_transformed(op, "points", points, matrix=matrix)
     if points.shape == (0,):  # an empty list
         points = points.reshape(0, 2)
     if not points.ndim or points.shape[-1] < 2:

@@ -39,6 +39,9 @@ class Stretch(NamedTuple):
 def take_masks(op: str, **arguments: Any) -> list[Array]:
     """Take arrays that must be [N, H, W], and may hold bools."""
     arrays = take_named_arrays(op, arguments, may_be_bool=arguments)
+    # An empty list is no masks, of the others' size.
+    size = next((masks.shape[1:] for masks in arrays if masks.ndim == 3), (0, 0))
+    arrays = [masks.reshape(0, *size) if masks.shape == (0,) else masks for masks in arrays]
     for name, masks in zip(arguments, arrays, strict=True):
         if masks.ndim != 3:
             remedy = {
@@ -59,6 +62,11 @@ def with_joined_lines(sets: list[Array]) -> list[Array]:
 def check_image_size(op: str, size: Any) -> tuple[int, int]:
     if is_sequence(size) and len(size) == 3:
         raise ValueError(f"{op}: size must be (height, width), got {size!r}; pass image.shape[:2]")
+    if getattr(size, "ndim", 0) == 2:
+        raise ValueError(
+            f"{op}: size must be one (height, width), got {size.shape} sizes; a batch shares its "
+            "size, so for frames that differ make a call for each, with size[image]"
+        )
     return check_size(op, "size", size)
 
 
@@ -67,6 +75,7 @@ def check_mask_boxes(op: str, boxes: Array, axes: tuple[int, ...], remedy: str =
     if boxes.shape == (0,) == axes:  # an empty list
         return boxes.reshape(0, 4)
     if boxes.shape != (*axes, 4):
+        remedy = "; for one image pass boxes[0]" if boxes.shape == (1, *axes, 4) else remedy
         raise ValueError(
             f"{op}: boxes must be {[*axes, 4]}, one xyxy box for each mask, "
             f"got {boxes.shape}{remedy}"

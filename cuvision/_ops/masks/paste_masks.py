@@ -71,6 +71,8 @@ def _check(
     op: str, masks: Any, boxes: Any, size: Any, threshold: Any
 ) -> tuple[ArraySpec, Array, Array, float]:
     masks, boxes = take_named_arrays(op, {"masks": masks, "boxes": boxes}, may_be_bool={"masks"})
+    if masks.shape == (0,):  # an empty list
+        masks = masks.reshape(0, 1, 1)
     if masks.ndim < 2 or 0 in masks.shape[-2:]:
         raise ValueError(
             f"{op}: masks must be [..., h, w], with h and w above 0, got {masks.shape}"
@@ -78,7 +80,7 @@ def _check(
     axes, remedy = masks.shape[:-2], ""
     if len(axes) == 2 and boxes.shape == (axes[0], 4):
         picks = ":, 0" if axes[1] == 1 else "arange(len(masks)), labels"
-        remedy = f"; for a mask of each class pass masks[{picks}]"
+        remedy = f"; pass masks[{picks}]"
     boxes = check_mask_boxes(op, boxes, axes, remedy)
     cutoff = derived(check_threshold, op, "threshold", threshold, compute_dtype_for(masks.dtype))
     return ArraySpec((*axes, *check_image_size(op, size)), BOOL), masks, boxes, cutoff

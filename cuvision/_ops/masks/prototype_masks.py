@@ -130,10 +130,7 @@ def _check_coefficients(op: str, weights: Array, planes: tuple[int, ...]) -> Arr
     *batch, count, _, width = planes
     if weights.shape == (0,) and not batch:  # an empty list
         return weights.reshape(0, count)
-    if weights.ndim == len(batch) + 2 and [*weights.shape[:-2], weights.shape[-1]] == [
-        *batch,
-        count,
-    ]:
+    if weights.ndim > 1 and weights.shape == (*batch, weights.shape[-2], count):
         return weights
     if weights.ndim == 2 and batch:
         remedy = "for one image pass prototypes[0]"

@@ -62,7 +62,8 @@ def merge_boxes(
 
     Notes
     -----
-    A mean has the same bits on every run. On a GPU the call syncs with the host once.
+    A mean has the same bits on every run, and its weights are rounded to float32 unless the boxes
+    are float64. On a GPU the call syncs with the host once.
 
     Examples
     --------

@@ -34,7 +34,10 @@ def check_scoring(
         is_wide = FLOAT64 in map(compute_dtype_for, (scores.dtype, objectness.dtype))
         dtype = FLOAT64 if is_wide else FLOAT32
     else:
-        remedy = "; pass objectness[..., 0]" if objectness.shape == (*scores.shape[:2], 1) else ""
+        remedy = {
+            (*scores.shape[:2], 1): "; pass objectness[..., 0]",
+            scores.shape[1:2]: "; for one image pass objectness[None]",
+        }.get(objectness.shape, "")
         raise ValueError(
             f"{op}: objectness must be {list(scores.shape[:2])}, one for each box, "
             f"got {objectness.shape}{remedy}"
@@ -46,7 +49,7 @@ def check_scoring(
         if threshold.shape not in ((), (classes,)):
             raise ValueError(
                 f"{op}: score_threshold must be one number, or [{classes}] with one for each "
-                f"class, got {threshold.shape}; give 1 for a class that is not wanted"
+                f"class, got {threshold.shape}; give inf for a class that is not wanted"
             )
         if type(threshold) not in (np.ndarray, Variable):  # its values cannot be seen
             return Scoring(scores, objectness, -math.inf, threshold), dtype

@@ -206,3 +206,11 @@ def test_each_image_is_clipped_to_its_own_size(backend, matrix, clip, is_on_the_
 def test_a_bad_clip_or_format(backend, options, message):
     arguments = {"boxes": noise(2, 5, 4), "matrix": TURN, **options}
     assert_refused(backend, transform_boxes, arguments, ValueError, message)
+
+
+def test_a_list_of_boxes_follows_the_sizes_device_and_a_number_is_no_size(backend):
+    result = backend.call(transform_boxes, [[0, 0, 9, 9]], np.eye(3).tolist(), clip=np.ones(2))
+    assert result.tolist() == [[0, 0, 1, 1]]
+    for clip in (640, 640.0):
+        arguments = {"boxes": noise(5, 4), "matrix": TURN, "clip": clip}
+        assert_refused(backend, transform_boxes, arguments, TypeError, r"clip must be \(height")

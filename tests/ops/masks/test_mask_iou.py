@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from cuvision import mask_iou
+from cuvision import mask_iou, paste_masks, rle_encode
 from tests.ops.masks.helpers import blobs, specks
 from tests.ops.masks.reference import mask_iou as reference
 from tests.support.helpers import FLOATS, VIEWS, assert_refused, noise
@@ -61,3 +61,8 @@ def test_no_masks_or_no_pixels(backend, shapes):
 def test_bad_input(backend, changes, message):
     arguments = {"masks1": noise(2, 4, 4), "masks2": noise(2, 4, 4)}
     assert_refused(backend, mask_iou, arguments | changes, ValueError, message)
+
+
+def test_an_empty_list_is_no_masks(backend):
+    assert backend.call(mask_iou, [], blobs(2, 5, 5)).shape == (0, 2)
+    assert (rle_encode([]), paste_masks([], [], 5).shape) == ([], (0, 5, 5))

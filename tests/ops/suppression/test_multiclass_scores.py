@@ -110,7 +110,7 @@ def test_a_top_k_with_a_limit_on_each_class(backend):
     [
         (
             {"score_threshold": (0.1, 0.2)},
-            r"score_threshold must be one number, or \[3\] .* give 1",
+            r"score_threshold must be one number, or \[3\] .* give inf",
         ),
         ({"score_threshold": noise(1, 3)}, r"score_threshold must be one number, or \[3\]"),
         ({"score_threshold": (0.1, NAN, 0.2)}, "score_threshold must hold numbers, got nan"),

@@ -153,7 +153,10 @@ def _load_scores(scores: Array, at: int, step: int, count: int, prefetch_bytes: 
 
 @inline
 def _next_confident(scores: Scores, box: int) -> tuple[int, Any]:
-    """The first box from `box` on whose objectness passes, and the factor on its scores."""
+    """The first box from `box` on whose objectness passes, and the factor on its scores.
+
+    With no objectness, that is `box` and 1. Only then can the lines of a scan be other than boxes.
+    """
     for later in range(box, len(scores.objectness)):
         weight = load_scalar(scores.objectness, (later,))
         if weight >= scores.min_score:

@@ -59,10 +59,8 @@ def _suppress(
     if limits.per_class >= rule.limit:
         return suppress_ranked(boxes, keys, order, rule)
     if limits.class_agnostic:  # a box that is over its quota must not suppress another class's
-        quotas, slots = (
-            Quotas(labels, np.full(classes, limits.per_class)),
-            np.empty_like(order, "i"),
-        )
+        quotas = Quotas(labels, np.full(classes, limits.per_class))
+        slots = np.empty(len(boxes), np.int32)
         return order[: suppress_with_tree(boxes, order, rule, slots, quotas=quotas)]
     kept = suppress_ranked(boxes, keys, order, rule._replace(limit=len(boxes)))
     by_class, starts = group_by_label(labels, kept)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from cuvision._core.devices import converted
-from cuvision._core.dtypes import FLOAT64, INDEX, Array
+from cuvision._core.dtypes import INDEX, Array, compute_dtype_for
 from cuvision._cpu.jit import DenseInput, DenseOutput, Input, kernel
 from cuvision._cpu.simd.memory import load_scalar, store
 from cuvision._cpu.simd.vectors import maximum, minimum
@@ -11,14 +11,13 @@ from cuvision._ops.suppression.cpu.nms import suppress_ranked
 from cuvision._ops.suppression.cpu.ranking import NO_LABELS, label_keys, rank
 from cuvision._ops.suppression.params import Suppression, bad_weight_error
 
-_NO_WEIGHTS = np.empty(0)
-
 
 def merge_boxes(
     boxes: Array, scores: Array, labels: Array | None, rule: Suppression, is_weighted: bool
 ) -> tuple[Array, Array, Array]:
     """The merged boxes, the kept indices, and each box's group."""
-    weights = converted(scores, FLOAT64) if is_weighted else _NO_WEIGHTS
+    compute_dtype = compute_dtype_for(boxes.dtype)
+    weights = converted(scores if is_weighted else scores[:0], compute_dtype)
     if is_weighted and not 0 <= weights.min() <= weights.max() < np.inf:
         raise bad_weight_error()
     keys, owners = NO_LABELS if labels is None else label_keys(labels), np.arange(len(boxes))
@@ -54,7 +53,7 @@ def _merge(
         for column in range(4):
             edge, so_far = load_scalar(boxes, (box, column)), load_scalar(merged, (row, column))
             if len(weights):
-                offset = load_scalar(weights, (box,)) * (edge - so_far)
+                offset = np.float64(load_scalar(weights, (box,))) * (edge - so_far)
                 store(sums, (row, column), load_scalar(sums, (row, column)) + offset)
             else:
                 outermost = minimum(edge, so_far) if column < 2 else maximum(edge, so_far)

@@ -77,8 +77,8 @@ def multiclass_nms(
         values, values[:, :0, 0] if objectness is None else objectness, table, min_score
     )
     fields, scan = fields_for(rule.format, rule.metric), scan_for(scores, limits.multi_label)
-    spare = 1 if rule.threshold == 1 else 8
-    first_try = max(_FIRST_TRY, spare * limits.max_kept) if limits.multi_label else count
+    per_detection = 1 if rule.threshold == 1 else 8
+    first_try = max(_FIRST_TRY, per_detection * limits.max_kept) if limits.multi_label else count
     outputs = Outputs(*results)
 
     def detect(image: int, stop: int) -> None:
@@ -93,8 +93,8 @@ def multiclass_nms(
             image, first, last = _detect(
                 boxes, scores, rule, limits, workspace, outputs, fields, scan, image, end
             )
-            is_done = image == end
-            if last:
+            is_done, is_crowded = image == end, last > first
+            if is_crowded:
                 has_more = limits.multi_label and last - first == wanted < limits.top_k
                 candidates = Candidates(image, integers[first:last] & INDEX_MASK, has_more)
                 is_done = detect_in_crowd(boxes, scoring, candidates, rule, limits, results)
