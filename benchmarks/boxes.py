@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torchvision
+from torchvision.models.detection._utils import BoxCoder
 
 import cuvision
 from benchmarks import scenes
@@ -47,6 +48,14 @@ def _masks() -> tuple[Any, ...]:
     return (inside.astype(np.float32),)
 
 
+def _coded(op: str, *_: Any) -> Case:
+    (anchors,), coder = _many(), BoxCoder((1, 1, 1, 1))
+    noise = scenes.noise(len(anchors), 4)
+    if op == "encode_boxes":
+        return Case(cuvision.encode_boxes, coder.encode_single, [(anchors + noise, anchors)])
+    return Case(cuvision.decode_boxes, coder.decode_single, [(noise - 0.5, anchors)])
+
+
 _MASKS = _row("masks_to_boxes", "100×480×640", _masks)
 
 ROWS = [
@@ -69,6 +78,10 @@ ROWS = [
     _row("box_area", "100,000", _many),
     _row("clip_boxes_to_image", "100,000", _many, size=(600, 1000)),
     _row("remove_small_boxes", "100,000", _many, min_size=32),
+    *[
+        Row(f"`{op}`, 100,000", functools.partial(_coded, op), gpu_dtypes=("float32",))
+        for op in ("encode_boxes", "decode_boxes")
+    ],
     _MASKS,
     Row(f"{_MASKS.label}, bool", _MASKS.build, dtype="bool"),
 ]
