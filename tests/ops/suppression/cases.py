@@ -144,6 +144,7 @@ GPU_CALLS = {
 }
 
 THREADED = {
+    "nms": lambda: cuvision.nms(scene(70_000) + noise(70_000, 4), noise(70_000), 0.5),
     "batched_nms": lambda: cuvision.batched_nms(
         scene(30_000), noise(30_000), np.arange(30_000) % 7, 0.5
     ),

@@ -5,6 +5,7 @@ The tree is stored as a heap: node 0 is the root, and lane l of node n leads to 
 whose lanes hold the range of a few features over the boxes under each child.
 """
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -14,16 +15,18 @@ from cuvision._core.dtypes import Array, compute_dtype_for
 from cuvision._cpu.jit import DenseInput, DenseOutput, Input, Static, inline, kernel
 from cuvision._cpu.radix_sort import INDEX_MASK, read_indices
 from cuvision._cpu.simd.math import epsilon
-from cuvision._cpu.simd.memory import clear, load, load_scalar, prefetch, store, store_fields
+from cuvision._cpu.simd.memory import load, load_scalar, prefetch, store, store_fields
 from cuvision._cpu.simd.vectors import (
     lane_max,
     lane_min,
     lane_numbers,
     magnitude,
+    mask_bits,
     maximum,
     minimum,
     where,
 )
+from cuvision._cpu.threads import parallel_for
 from cuvision._ops.boxes.cpu.any_format import LANES, reader_for
 from cuvision._ops.boxes.cpu.axis_aligned import BOX_FIELDS, Shape
 
@@ -31,6 +34,7 @@ FANOUT = LANES
 FAN_BITS = FANOUT.bit_length() - 1
 # How many features `ranges_of` gives for axis-aligned boxes, and for other shapes.
 BOX_FEATURES, SHAPE_FEATURES = 4, 5
+_COST_PER_BOX = 5  # nanoseconds
 
 
 class BoxTree(NamedTuple):
@@ -78,14 +82,20 @@ def ranges_of(shape: Shape) -> tuple[Shape, Shape]:
     return (x1, y1, shape[4], x - pad, y - pad), (x2, y2, shape[4], x + pad, y + pad)
 
 
-def _fill(
-    boxes: Input, box_format: int, members: DenseInput, tree: BoxTree, fields: Static
-) -> None:
+def fill_tree(boxes: Array, box_format: int, members: Array, tree: BoxTree, fields: int) -> None:
     """Fill the leaves with `members` (indices or radix sort entries), and then the branches."""
+    fill = functools.partial(_fill_kernel, boxes, box_format, members, tree, fields)
+    parallel_for(fill, len(tree.branches), len(tree.alive), len(members) * _COST_PER_BOX)
+    fill(0, len(tree.branches))
+
+
+def _fill(
+    boxes: Input, box_format: int, members: DenseInput, tree: BoxTree, fields: Static,
+    start: int, stop: int,
+) -> None:  # fmt: skip
+    """Fill nodes [start, stop), the last first, and each one's lane in its parent."""
     branches, leaves, alive, slots = tree
-    clear(alive)
-    clear(branches)  # the last one may have lanes to spare
-    for node in range(len(alive) - 1, -1, -1):
+    for node in range(stop - 1, start - 1, -1):
         parent, lane = (node - 1) >> FAN_BITS, (node - 1) & (FANOUT - 1)
         if node >= len(branches):
             first = (node - len(branches)) * FANOUT
@@ -114,15 +124,14 @@ def _fill(
                 store(branches, (parent, 0, feature, lane), lane_min(where(is_known, low, np.inf)))
                 high = lane_max(where(is_known, high, -np.inf))
                 store(branches, (parent, 1, feature, lane), high)
-        elif node:
+        else:  # the last branch may have lanes to spare
             is_used = lane_numbers(FANOUT) + (node * FANOUT + 1) < len(alive)
-            for feature in range(branches.shape[2]):
+            store(alive, (node,), mask_bits(is_used))
+            for feature in range(branches.shape[2] if node else 0):
                 low = where(is_used, load(branches, (node, 0, feature, 0), FANOUT), np.inf)
                 high = where(is_used, load(branches, (node, 1, feature, 0), FANOUT), -np.inf)
                 store(branches, (parent, 0, feature, lane), lane_min(low))
                 store(branches, (parent, 1, feature, lane), lane_max(high))
-        if node:
-            store(alive, (parent,), load_scalar(alive, (parent,)) | 1 << lane)
 
 
-fill_tree, fill_inline, node_counts = kernel(_fill), inline(_fill), inline(_node_counts)
+_fill_kernel, fill_nodes, node_counts = kernel(_fill), inline(_fill), inline(_node_counts)

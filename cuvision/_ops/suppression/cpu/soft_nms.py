@@ -24,7 +24,7 @@ from cuvision._ops.suppression.cpu.box_tree import (
     FANOUT,
     BoxTree,
     empty_tree,
-    fill_inline,
+    fill_nodes,
     node_counts,
 )
 from cuvision._ops.suppression.cpu.hilbert_order import hilbert_order
@@ -130,7 +130,7 @@ def _resume(
         if number > first_class or not picks:
             if work > search.nodes_per_call:
                 return number, 0
-            fill_inline(classes.boxes, classes.box_format, members, tree, fields)
+            fill_nodes(classes.boxes, classes.box_format, members, tree, fields, 0, len(alive))
             _fill_tournament(classes.scores, members, tree, decay.score_threshold, tournament)
             picks = 0
         while load_scalar(best_scores, (0,)) > decay.score_threshold:
