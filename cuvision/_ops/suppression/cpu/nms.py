@@ -105,12 +105,17 @@ def _suppress(boxes: Array, keys: Array, order: Array, rule: Suppression, owners
 
 def _suppress_runs(boxes: Array, runs: Runs, rule: Suppression, fields: int, few: int) -> int:
     shapes = np.empty((few // LANES, fields, LANES), compute_dtype_for(boxes.dtype))
-    return _suppress_short_runs(boxes, runs, rule, shapes, fields)
+    return _suppress_short_runs(boxes, runs, rule, shapes, fields, len(runs.owners) > 0)
 
 
 @kernel
 def _suppress_short_runs(
-    boxes: Input, runs: Runs, rule: Suppression, shapes: DenseOutput, fields: Static
+    boxes: Input,
+    runs: Runs,
+    rule: Suppression,
+    shapes: DenseOutput,
+    fields: Static,
+    sets_owners: Static,
 ) -> int:
     """Run NMS on each run whose boxes fit in `shapes`.
 
@@ -156,7 +161,7 @@ def _suppress_short_runs(
                     overlaps = overlap(others, shape, rule.metric, threshold, comparable)
                     dropped = mask_bits(overlaps > threshold) & comparable
                     store(alive, (later,), alive_lanes & ~dropped)
-                    if len(owners):
+                    if sets_owners:
                         set_owners(owners, run[later * LANES :], dropped, index)
         for position in range(kept, len(run)):
             store(run, (position,), -1)
