@@ -37,7 +37,7 @@ from cuvision._ops.masks.params import LARGEST_VALUE, Stretch
 
 _LANES, _MAP_LANES = 32, 8
 _STRIP = 2048  # columns
-# Nanoseconds. Most of a mask's time goes to the kernel's clearing of the pages that it touches.
+# Nanoseconds. Most of a mask's time goes to the system's clearing of the pages that it touches.
 _COST_PER_MASK, _COST_PER_PIXEL = 3000, 0.05
 
 

@@ -125,10 +125,8 @@ def _walk(
                 _prefetch_row(branches, (leaf + len(branches) - 1) >> FAN_BITS)
             if survivor < 0:
                 continue
-            index, slot = (
-                load_scalar(survivors, (survivor, 0)),
-                load_scalar(survivors, (survivor, 1)),
-            )
+            index = load_scalar(survivors, (survivor, 0))
+            slot = load_scalar(survivors, (survivor, 1))
             leaf, lane = slot >> FAN_BITS, slot & (FANOUT - 1)
             own_lanes = load_scalar(leaf_alive, (leaf,))
             store(leaf_alive, (leaf,), own_lanes & ~(1 << lane))
