@@ -39,7 +39,7 @@ INLINE int reserve(int count, int* length) {
 }
 
 // A block owns a run of the scores of the image blockIdx.y, and a thread every THREADS-th score of the run.
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 4)
 all_pairs(const score_t* __restrict__ scores, const score_t* __restrict__ objectness, ScoreScan scan, int first_image,
           wide_score min_score, const wide_score* __restrict__ thresholds, rank_key* __restrict__ lists,
           int* __restrict__ lengths) {

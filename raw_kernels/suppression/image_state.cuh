@@ -35,12 +35,21 @@ struct MulticlassParams {
 // The start of an image's state, which is zeroed before the first launch. If a class's limit can be reached, the
 // count of each class follows. From `suppressors_word` on are the pairs of the candidates that suppress others.
 struct Progress {
-  int length, taken;     // of the list, and how many of those have been in a chunk
-  int visited, kept;     // candidates, counting those before a purge; and detections
-  int suppressors, swept;  // how many there are, and how many of those a sweep has already applied
+  int length, taken;         // the candidates in the list, and how many of those have been in a chunk
+  int visited, kept;         // all the candidates that were taken, before a purge too; and the detections
+  int suppressors, swept;    // how many there are, and how many of those a sweep has already applied
   uint64 low_key, low_code;  // the candidates below this one have been taken
 };
 static_assert(sizeof(Progress) == 4 * PROGRESS_WORDS);
+
+INLINE Candidate first_waiting(const Progress& progress) {
+  return {rank_key(progress.low_key), rank_key(progress.low_code)};
+}
+
+// Whether a candidate has been neither taken nor marked.
+INLINE bool is_waiting(Candidate candidate, const Progress& progress) {
+  return !(candidate < first_waiting(progress)) && !candidate.is_marked();
+}
 
 // The tile is halved for rotated float64 boxes, which would take the block past 48 KB of shared memory.
 constexpr int TILE_BOXES = sizeof(Shape) > 64 ? THREADS / 2 : THREADS;

@@ -19,7 +19,7 @@ INLINE real weight_of(const void* __restrict__ weights, const MergeLayout& layou
 
 // A thread owns one box, and finds the first kept box that is the box itself or overlaps it. The block holds a tile
 // of kept boxes in shared memory at a time.
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
 find_groups(const box_t* __restrict__ boxes, const void* __restrict__ weights, const int64* __restrict__ labels,
             MergeLayout layout, int metric, real threshold, const int64* __restrict__ kept,
             const int* __restrict__ kept_count, int64* __restrict__ groups) {
@@ -55,7 +55,7 @@ find_groups(const box_t* __restrict__ boxes, const void* __restrict__ weights, c
 // 32 adjacent threads own one group at a time, and each looks at every 32nd box. So a sum has one fixed order.
 //
 // A mean is the kept box plus the mean offset from it, so that a box on its own stays as it is.
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
 merge_groups(const box_t* __restrict__ boxes, const void* __restrict__ weights, MergeLayout layout,
              const int64* __restrict__ kept, const int* __restrict__ kept_count, const int64* __restrict__ groups,
              box_t* __restrict__ merged, int* __restrict__ merged_count) {

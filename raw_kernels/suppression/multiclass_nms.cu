@@ -46,15 +46,11 @@ INLINE int settle(const uint32 (&suppressors)[WORDS], const uint32 (&same_class)
   return is_kept ? position : -1;
 }
 
-// A block's running counts, which every thread holds. The suppressors before `swept` need no comparing.
-struct Counts {
-  int kept, swept, suppressors;
-};
-
-// Compacts the list to the candidates >= `low` that could still be kept, and returns their count. Taking a chunk
+// Compacts the list to the waiting candidates that could still be kept, and returns their count. Taking a chunk
 // reads the whole list, so without this an image that never reaches its limit would take quadratic time.
-INLINE int purge(const ImageState& image, int length, Candidate low, Counts counts, BoxTile& tile) {
+INLINE int purge(const ImageState& image, const Progress& progress, BoxTile& tile) {
   __shared__ int survivors;
+  const int length = progress.length;
   if (threadIdx.x == 0) survivors = 0;
 #pragma unroll 1
   for (uint32 first = 0; first < uint32(length); first += THREADS) {
@@ -62,30 +58,41 @@ INLINE int purge(const ImageState& image, int length, Candidate low, Counts coun
     const Candidate candidate = image.list[at_most<uint32>(position, length - 1)];
     __syncthreads();  // every thread has read before any writes, and no write goes past the positions just read
     const CandidateBox box(image, candidate.pair());
-    const bool is_open =
-        position < uint32(length) && !(candidate < low) && !candidate.is_marked() && box.class_room(image) > 0;
-    if (box.survives(image, counts.swept, counts.suppressors, is_open, tile))
+    const bool is_open = position < uint32(length) && is_waiting(candidate, progress) && box.class_room(image) > 0;
+    if (box.survives(image, progress.swept, progress.suppressors, is_open, tile))
       image.list[atomicAdd(&survivors, 1)] = candidate;
   }
   __syncthreads();
   return survivors;
 }
 
+// Sets bit r for each thread r before this one that has the same label. All the block's threads must call this.
+INLINE void find_same_class(int label, uint32 (&same_class)[WORDS]) {
+  __shared__ int labels[THREADS];
+  labels[threadIdx.x] = label;
+  __syncthreads();
+#pragma unroll
+  for (int word = 0; word < WORDS; ++word)
+#pragma unroll 1
+    for (uint32 other = 32 * word; other < 32 * word + 32; ++other)
+      same_class[word] |= uint32((other < threadIdx.x) & (labels[other] == label)) << other % 32;
+}
+
 // Decides `members` candidates, one for each thread. The pairs of those that are kept are appended to `kept_pairs`.
 INLINE void run_round(const ImageState& image, const Candidate* candidates, int members, BoxTile& tile,
-                      int64* kept_pairs, Counts& counts) {
+                      int64* kept_pairs, Progress& progress) {
   const KeepRule& rule = image.rule;
   const int thread = threadIdx.x;
   const Candidate own = candidates[at_most(thread, members - 1)];
   const CandidateBox candidate(image, own.pair());
   int room = thread < members && !own.is_marked() ? candidate.class_room(image) : 0;
-  if (!candidate.survives(image, counts.swept, counts.suppressors, room > 0, tile)) room = 0;
+  if (!candidate.survives(image, progress.swept, progress.suppressors, room > 0, tile)) room = 0;
 
   // Compare the round's candidates with each other. One that can affect no other gets the label -1, and is skipped.
   const bool suppresses_any = image.threshold < 1;  // no overlap is above 1
-  uint32 suppressors[WORDS] = {}, same_class[WORDS] = {};
+  uint32 suppressors[WORDS] = {};
 #pragma unroll 1
-  for (int first = 0; first < members && (suppresses_any || image.class_counts); first += TILE_BOXES) {
+  for (int first = 0; suppresses_any && first < members; first += TILE_BOXES) {
     if (thread >= first && thread < first + TILE_BOXES) {
       tile.shapes[thread - first] = candidate.shape;
       tile.labels[thread - first] = room > 0 || rule.is_fast ? candidate.label : -1;
@@ -94,35 +101,51 @@ INLINE void run_round(const ImageState& image, const Candidate* candidates, int 
     const int end = room > 0 ? at_most(thread, first + TILE_BOXES) : 0;
 #pragma unroll 1
     for (int word = first / 32; 32 * word < end; ++word) {
-      uint32 suppresses = 0, is_same_class = 0;
+      uint32 suppresses = 0;
 #pragma unroll 1
-      for (int bit = 0, other = 32 * word - first; bit < at_most(end - 32 * word, 32); ++bit, ++other) {
-        if (tile.labels[other] < 0) continue;
-        suppresses |= uint32(suppresses_any && candidate.is_suppressed_by(tile, other)) << bit;
-        is_same_class |= uint32(tile.labels[other] == candidate.label) << bit;
-      }
+      for (int bit = 0, other = 32 * word - first; bit < at_most(end - 32 * word, 32); ++bit, ++other)
+        suppresses |= uint32(tile.labels[other] >= 0 && candidate.is_suppressed_by(tile, other)) << bit;
 #pragma unroll
-      for (int at = 0; at < WORDS; ++at) {  // constant indices keep the arrays in registers
+      for (int at = 0; at < WORDS; ++at)  // constant indices keep the array in registers
         suppressors[at] = at == word ? suppresses : suppressors[at];
-        same_class[at] = at == word ? is_same_class : same_class[at];
-      }
     }
     __syncthreads();
   }
 
+  uint32 same_class[WORDS] = {};
+  if (image.class_counts) find_same_class(candidate.label, same_class);
   int newly_kept;
   const int position = settle(suppressors, same_class, room, rule.is_fast, newly_kept);
-  newly_kept = at_most(newly_kept, rule.max_kept - counts.kept);
+  newly_kept = at_most(newly_kept, rule.max_kept - progress.kept);
   const bool is_kept = position >= 0 && position < newly_kept;
-  if (is_kept) kept_pairs[counts.kept + position] = own.pair();
+  if (is_kept) kept_pairs[progress.kept + position] = candidates[thread].pair();
   if (is_kept && image.class_counts) atomicAdd(&image.class_counts[candidate.label], 1);
-  counts.kept += newly_kept;
-  if (suppresses_any) {
-    if (rule.is_fast ? thread < members : is_kept)
-      image.suppressors[counts.suppressors + (rule.is_fast ? thread : position)] = own.pair();
-    counts.suppressors += rule.is_fast ? members : newly_kept;
+  if (suppresses_any && (rule.is_fast ? thread < members : is_kept))
+    image.suppressors[progress.suppressors + (rule.is_fast ? thread : position)] = candidates[thread].pair();
+  __syncthreads();
+  if (thread == 0) {
+    progress.kept += newly_kept;
+    if (suppresses_any) progress.suppressors += rule.is_fast ? members : newly_kept;
   }
   __syncthreads();
+}
+
+// Sorts the image's next chunk of candidates into selector.chunk, and returns how many of them may be visited.
+INLINE int next_chunk(const ImageState& image, bool wants_purge, Selector& selector, BoxTile& tile,
+                      Progress& progress) {
+  int length = progress.length, taken = progress.taken;
+  // top_k counts the suppressed candidates, and the fast rule compares with them, so neither can lose them.
+  if (wants_purge && image.rule.top_k - progress.visited >= length - taken && !image.rule.is_fast)
+    length = purge(image, progress, tile), taken = 0;
+  Candidate low = first_waiting(progress);
+  const int allowed = image.rule.top_k - progress.visited;
+  const int count = at_most(take_chunk(image.list, length, length - taken, low, selector), allowed);
+  if (threadIdx.x == 0) {  // take_chunk has barriers, so every thread has read these
+    progress.length = length, progress.taken = taken + count, progress.visited += count;
+    progress.low_key = low.key, progress.low_code = low.code;
+  }
+  __syncthreads();
+  return count;
 }
 
 // One image's scores, and its part of the results.
@@ -164,9 +187,10 @@ multiclass_nms(const box_t* boxes, const score_t* scores, const score_t* objectn
                int64* out_counts) {
   __shared__ Selector selector;
   __shared__ BoxTile tile;
-  // As kernel parameters, these fields would fill AMD's few scalar registers.
+  // Anywhere else, these would take registers that the overlap of two rotated boxes needs.
   __shared__ ImageState image;
   __shared__ ImageResults results;
+  __shared__ Progress progress;
   if (threadIdx.x == 0) {
     const MulticlassLayout& layout = params.layout;
     const int64 number = blockIdx.x, slot = number * params.rule.limit;
@@ -176,31 +200,18 @@ multiclass_nms(const box_t* boxes, const score_t* scores, const score_t* objectn
                layout.score_box_step, layout.score_class_step, layout.objectness_box_step, out_boxes + slot * WIDTH,
                static_cast<char*>(out_scores) + slot * (objectness ? sizeof(wide_score) : sizeof(score_t)),
                labels + slot, indices + slot, out_counts + number};
+    progress = *image.progress, progress.swept = progress.suppressors;
   }
   __syncthreads();
 
   const KeepRule& rule = image.rule;
-  const Progress start = *image.progress;
-  int length = start.length, taken = start.taken, visited = start.visited;
-  Counts counts = {start.kept, start.suppressors, start.suppressors};
-  Candidate low = {rank_key(start.low_key), rank_key(start.low_code)};
-  for (int chunks = 1; taken < length && visited < rule.top_k && counts.kept < image.goal; ++chunks) {
-    // top_k counts the suppressed candidates, and the fast rule compares with them, so neither can lose them.
-    const bool may_purge = rule.top_k - visited >= length - taken && !rule.is_fast;
+  for (int chunks = 1; progress.taken < progress.length && progress.visited < rule.top_k && progress.kept < image.goal;
+       ++chunks) {
     // Purge only when `chunks` is a power of two, so that purging never costs much more than the chunks did.
-    if (may_purge && chunks >= FIRST_PURGE && !(chunks & (chunks - 1)))
-      length = purge(image, length, low, counts, tile), taken = 0;
-    const int count = at_most(take_chunk(image.list, length, length - taken, low, selector), rule.top_k - visited);
-    taken += count, visited += count;
-    for (int first = 0; first < count && counts.kept < rule.max_kept; first += THREADS) {
-      const int members = at_most(count - first, THREADS);
-      run_round(image, selector.chunk + first, members, tile, results.indices, counts);
-    }
+    const int count = next_chunk(image, chunks >= FIRST_PURGE && !(chunks & (chunks - 1)), selector, tile, progress);
+    for (int first = 0; first < count && progress.kept < rule.max_kept; first += THREADS)
+      run_round(image, selector.chunk + first, at_most(count - first, THREADS), tile, results.indices, progress);
   }
-  __syncthreads();  // every thread has read the progress
-  if (image.goal == rule.max_kept) {
-    write_results(image, results, counts.kept);
-  } else if (threadIdx.x == 0) {
-    *image.progress = {length, taken, visited, counts.kept, counts.suppressors, counts.swept, low.key, low.code};
-  }
+  if (image.goal == rule.max_kept) write_results(image, results, progress.kept);
+  else if (threadIdx.x == 0) *image.progress = progress;
 }

@@ -24,7 +24,7 @@ struct Chunk {
 // A thread owns one candidate (blockIdx.x), and a block compares its candidates with one tile of boxes at a time
 // (blockIdx.y). The first tiles cover the chunk itself: bit r of overlaps[w][c] says that candidate 32 w + r ranks
 // above candidate c and overlaps it. The other blocks divide up the earlier suppressors, and set `suppressed`.
-extern "C" __global__ void __launch_bounds__(CANDIDATES)
+extern "C" __global__ void __launch_bounds__(CANDIDATES, 1)
 find_overlaps(const box_t* __restrict__ boxes, BoxLayout layout, const int64* __restrict__ labels,
               const int64* __restrict__ order, Chunk chunk, int metric, real threshold,
               const int* __restrict__ kept_count, uint32* __restrict__ overlaps, uint32* __restrict__ suppressed) {

@@ -11,13 +11,12 @@ sweep_candidates(const box_t* boxes, rank_key* lists, int* states, MulticlassPar
   __syncthreads();
   const Progress progress = *image.progress;
   if (progress.swept == progress.suppressors || progress.taken == progress.length) return;
-  const Candidate low = {rank_key(progress.low_key), rank_key(progress.low_code)};
 #pragma unroll 1
   for (uint32 first = blockIdx.x % blocks * THREADS; first < uint32(progress.length); first += blocks * THREADS) {
     const uint32 position = first + threadIdx.x;
     const bool exists = position < uint32(progress.length);
     const Candidate candidate = exists ? image.list[position] : Candidate{0, 1};
-    const bool is_open = !(candidate < low) && !candidate.is_marked();
+    const bool is_open = is_waiting(candidate, progress);
     const CandidateBox box(image, candidate.pair());
     if (!box.survives(image, progress.swept, progress.suppressors, is_open, tile) && is_open)
       image.list[position].code |= 1;
