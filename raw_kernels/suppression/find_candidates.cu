@@ -47,14 +47,15 @@ all_pairs(const score_t* __restrict__ scores, const score_t* __restrict__ object
   Walk walk(blockIdx.x * THREADS * SCORES_PER_THREAD + threadIdx.x, THREADS, scan.length);
   // Each stage is a loop of its own, so that its loads go out together.
   uint32 lines[SCORES_PER_THREAD], places[SCORES_PER_THREAD];
+  if (objectness) objectness += image * scan.objectness_image_step;
   wide_score weights[SCORES_PER_THREAD], values[SCORES_PER_THREAD];
 #pragma unroll
   for (int at = 0; at < SCORES_PER_THREAD; ++at, walk.step()) {
     lines[at] = uint32(walk.line), places[at] = walk.place;
-    weights[at] = walk.line < scan.lines ? 1 : not_a_number();
-    const int64 box = scan.is_by_class ? places[at] : lines[at];
-    if (objectness && walk.line < scan.lines)
-      weights[at] = widen(objectness[image * scan.objectness_image_step + box * scan.objectness_box_step]);
+    const bool exists = lines[at] < uint32(scan.lines);
+    weights[at] = exists ? 1 : not_a_number();
+    if (objectness && exists)
+      weights[at] = widen(objectness[(scan.is_by_class ? places[at] : lines[at]) * scan.objectness_box_step]);
   }
   scores += image * scan.image_step;
 #pragma unroll

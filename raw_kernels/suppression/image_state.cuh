@@ -4,7 +4,7 @@
 #include "boxes/any_format.cuh"
 #include "common/fast_division.cuh"
 
-constexpr int PROGRESS_WORDS = 10;
+constexpr int PROGRESS_WORDS = 12;
 
 // Steps in elements.
 struct MulticlassLayout {
@@ -34,11 +34,11 @@ struct MulticlassParams {
 
 // The start of an image's state, which is zeroed before the first launch. If a class's limit can be reached, the
 // count of each class follows. From `suppressors_word` on are the pairs of the candidates that suppress others.
-struct Progress {
+struct alignas(16) Progress {
   int length, taken;         // the candidates in the list, and how many of those have been in a chunk
   int visited, kept;         // all the candidates that were taken, before a purge too; and the detections
-  int suppressors, swept;    // how many there are, and how many of those a sweep has already applied
   uint64 low_key, low_code;  // the candidates below this one have been taken
+  int suppressors, swept;    // how many there are, and how many of those a sweep has already applied
 };
 static_assert(sizeof(Progress) == 4 * PROGRESS_WORDS);
 

@@ -67,7 +67,7 @@ def test_multiclass_nms_reads_a_yolo_head_in_place_in_two_launches(
         )
     assert (counts.launches, counts.syncs, counts.uploads, counts.sorts) == (2, 0, 0, 0)
     workspace = counts.peak_bytes - sum(field.nbytes for field in vars(result).values())
-    assert workspace == batch * (300 * (10 if multi_label else 1) * 8 + 40 + 100 * 4)
+    assert workspace == batch * (300 * (10 if multi_label else 1) * 8 + 48 + 100 * 4)
 
 
 @pytest.mark.emulator

@@ -86,7 +86,7 @@ def multiclass_nms(
     max_kept = min(limits.max_kept, visited)
     suppressors_word = _PROGRESS_WORDS + (classes if limits.per_class < max_kept else 0)
     words = suppressors_word + (visited if rule.is_fast else max_kept)
-    states = new_full(scores, (batch, words + words % 2), INT32)  # each is aligned to 8 bytes
+    states = new_full(scores, (batch, 4 * ceil_div(words, 4)), INT32)  # each aligned to 16 bytes
     lists = _find_candidates(scoring, limits.multi_label, capacity, states)
 
     layout = MulticlassLayout._make((
