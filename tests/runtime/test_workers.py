@@ -207,6 +207,7 @@ def records():
     return [
         found,
         found.unpad()[1],
+        cuvision.merge_boxes([[0, 0, 8, 8], [0, 0, 8, 12]], [0.25, 0.75], 0.5, method="union"),
         cuvision.GridSampleGradients(images, None),
         cuvision.MSDeformAttnGradients(None, images, grads),
         cuvision.DeformConv2dGradients(images, grads, weight, None, None),
@@ -234,6 +235,7 @@ def test_every_record_pickles():
     [
         ("_core.detections", cuvision.Detections),
         ("_core.detections", cuvision.Letterboxed),
+        ("_core.detections", cuvision.MergedBoxes),
         ("_core.gradients", cuvision.GridSampleGradients),
         ("_core.gradients", cuvision.MSDeformAttnGradients),
         ("_core.gradients", cuvision.DeformConv2dGradients),
