@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 import sys
 
@@ -56,6 +57,13 @@ def pytest_runtest_setup(item):
     if item.get_closest_marker("emulator") and not control.IS_ACTIVE:
         skip = pytest.skip if os.environ.get("CUVISION_REQUIRE_GPU") else skip_unless_ci
         skip("needs the emulator: run under tests/emulator/run")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def freeze_old_objects():
+    """Hundreds of tests call `gc.collect`. Spare it what pytest, numba and JAX hold for good."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
