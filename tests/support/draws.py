@@ -38,6 +38,9 @@ class Draws(random.Random):
     So a sample that lies on an edge does so in float32 and in the float64 reference alike.
     """
 
+    def __new__(cls, *_):
+        return super().__new__(cls)  # Python 3.10's takes no argument but a seed
+
     def __init__(self, seed, has_every_dtype, special_chance):
         super().__init__(seed)
         self.arrays = np.random.default_rng(self.getrandbits(64))
