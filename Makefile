@@ -63,8 +63,8 @@ register: $(VENV)/installed-examples $(FOR_GPU) ## register two photographs by g
 detect: $(VENV)/installed-detect $(FOR_GPU) ## find objects with DETR (downloads 167 MB)
 	$(BIN)/python examples/detect.py --output build/detect.png $(ARGS)
 
-train: $(VENV)/installed-examples $(VENV)/installed-jax ## train a small network in JAX, through roi_align
-	$(BIN)/python examples/train.py $(ARGS)
+train: $(VENV)/installed-examples $(VENV)/installed-jax ## train an oriented-box detector in JAX
+	$(BIN)/python examples/train.py --output build/train.png $(ARGS)
 
 tiles: $(VENV)/installed-tiles ## detect over the tiles of a huge image, on a Dask cluster
 	$(BIN)/python examples/tiles.py --output build/tiles.npy $(ARGS)

@@ -4,6 +4,7 @@ from cuvision import nn
 from cuvision._core.autocast import autocast
 from cuvision._core.detections import Detections, Letterboxed, MergedBoxes
 from cuvision._core.gradients import (
+    BoxGradients,
     DeformConv2dGradients,
     GridSampleGradients,
     MSDeformAttnGradients,
@@ -13,14 +14,15 @@ from cuvision._core.interop.view import from_dlpack
 from cuvision._cpu.threads import get_num_threads, set_num_threads
 from cuvision._diagnostics.info import Info, info
 from cuvision._ops.boxes.box_area import box_area
-from cuvision._ops.boxes.box_coder import decode_boxes, encode_boxes
-from cuvision._ops.boxes.box_convert import box_convert
+from cuvision._ops.boxes.box_coder import decode_boxes, decode_boxes_backward, encode_boxes
+from cuvision._ops.boxes.box_convert import box_convert, box_convert_backward
 from cuvision._ops.boxes.box_iou import (
     box_iou,
     complete_box_iou,
     distance_box_iou,
     generalized_box_iou,
 )
+from cuvision._ops.boxes.box_iou_backward import box_iou_backward
 from cuvision._ops.boxes.clip_boxes_to_image import clip_boxes_to_image
 from cuvision._ops.boxes.remove_small_boxes import remove_small_boxes
 from cuvision._ops.boxes.transform_boxes import transform_boxes
@@ -32,6 +34,15 @@ from cuvision._ops.frames.letterbox import letterbox, letterbox_matrix
 from cuvision._ops.frames.nv12 import NV12
 from cuvision._ops.frames.resize import resize
 from cuvision._ops.frames.warp import warp
+from cuvision._ops.losses.focal_loss import sigmoid_focal_loss, sigmoid_focal_loss_backward
+from cuvision._ops.losses.iou_loss import (
+    complete_box_iou_loss,
+    complete_box_iou_loss_backward,
+    distance_box_iou_loss,
+    distance_box_iou_loss_backward,
+    generalized_box_iou_loss,
+    generalized_box_iou_loss_backward,
+)
 from cuvision._ops.masks.mask_iou import mask_iou
 from cuvision._ops.masks.masks_to_boxes import masks_to_boxes
 from cuvision._ops.masks.paste_masks import paste_masks
@@ -58,6 +69,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "NV12",
+    "BoxGradients",
     "DeformConv2dGradients",
     "Detections",
     "GridSampleGradients",
@@ -71,18 +83,27 @@ __all__ = [
     "batched_nms",
     "box_area",
     "box_convert",
+    "box_convert_backward",
     "box_iou",
+    "box_iou_backward",
     "clip_boxes_to_image",
     "complete_box_iou",
+    "complete_box_iou_loss",
+    "complete_box_iou_loss_backward",
     "crop_and_resize",
     "decode_boxes",
+    "decode_boxes_backward",
     "deform_conv2d",
     "deform_conv2d_backward",
     "distance_box_iou",
+    "distance_box_iou_loss",
+    "distance_box_iou_loss_backward",
     "encode_boxes",
     "fit_matrix",
     "from_dlpack",
     "generalized_box_iou",
+    "generalized_box_iou_loss",
+    "generalized_box_iou_loss_backward",
     "get_num_threads",
     "grid_sample",
     "grid_sample_backward",
@@ -115,6 +136,8 @@ __all__ = [
     "roi_pool",
     "roi_pool_backward",
     "set_num_threads",
+    "sigmoid_focal_loss",
+    "sigmoid_focal_loss_backward",
     "soft_nms",
     "to_framework",
     "transform_boxes",

@@ -16,6 +16,7 @@ __all__ = [
     "NmsMethod",
     "Origin",
     "PaddingMode",
+    "Reduction",
     "ResizeMode",
     "RunLengths",
     "VolumeLayout",
@@ -32,6 +33,7 @@ ResizeMode: TypeAlias = Literal["bilinear", "bicubic", "lanczos", "area", "neare
 ColorStandard: TypeAlias = Literal["bt601", "bt709"]
 MatrixKind: TypeAlias = Literal["similarity", "affine", "perspective"]
 Origin: TypeAlias = Literal["corner", "center"]
+Reduction: TypeAlias = Literal["none", "mean", "sum"]
 Conv2dAlgorithm: TypeAlias = Literal["auto", "direct", "gemm", "winograd"]
 
 # mypy takes MYPY to be true. It gets Any, since a result may be any framework's array, and no one

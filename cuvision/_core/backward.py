@@ -5,28 +5,36 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from cuvision._core.arrays import take_arrays
-from cuvision._core.devices import converted, new_result
+from cuvision._core.devices import converted, new_full, new_result
 from cuvision._core.dispatch.entries import ENTRIES, Entry, Function
 from cuvision._core.dispatch.operation import operation
 from cuvision._core.dispatch.specs import ArraySpec
 from cuvision._core.dtypes import Array, DType, compute_dtype_for, is_float
 
 
-def backward_of(op: Callable[..., Any], record: Any = None) -> Callable[[Function], Function]:
+def backward_of(
+    op: Callable[..., Any],
+    record: Any = None,
+    check: Callable[[str, dict[str, Any]], None] | None = None,
+    values: tuple[str, ...] = (),
+) -> Callable[[Function], Function]:
     """Like `operation`, for a backward: it takes `grad_output` and then the arrays of `op`.
 
     The backward returns the gradient of the op's one differentiable argument, or a `record` of
-    several gradients.
+    several gradients. ``check(op, arguments)`` raises for a valid forward that has no backward.
     """
     forward = ENTRIES[op.__name__]
 
     def decorate(function: Function) -> Function:
         arrays = [name for name in forward.arrays if name != "out"]
-        public = operation("grad_output", *arrays, values=forward.values)(function)
+        public = operation("grad_output", *arrays, values=forward.values + values)(function)
         entry = forward.backward = ENTRIES[function.__name__]
         entry.forward, entry.array_lists = forward, forward.array_lists
         entry.shape_function = functools.partial(_describe_gradients, forward, record)
+        forward.check_backward = check or forward.check_backward
         return public
 
     return decorate
@@ -40,6 +48,7 @@ def _describe_gradients(
     shared = {name: value for name, value in arguments.items() if name in forward.parameters}
     result = forward.check(op, forward.bind(**shared))[0]
     result = result[0] if isinstance(result, tuple) else result  # indices get no gradient
+    forward.check_backward(op, arguments)
     check_grad_output(op, take_arrays(op, grad_output=grad_output)[0], result.shape, result.dtype)
 
     def describe(name: str, value: Any) -> ArraySpec:
@@ -96,3 +105,17 @@ def check_grad_output(op: str, grads: Array, shape: tuple[int, ...], data: DType
 
 def gradient_dtype(argument: DType, compute_dtype: DType) -> DType:
     return argument if is_float(argument) else compute_dtype
+
+
+def as_gradient_of(argument: Array, terms: Array, compute_dtype: DType) -> Array:
+    """The gradient of `argument`: `terms`, summed over the axes along which it was broadcast."""
+    dtype = gradient_dtype(argument.dtype, compute_dtype)
+    if not (terms.size and argument.size):
+        return new_full(argument, argument.shape, dtype)
+    if terms.size > argument.size:
+        lengths = (1,) * (terms.ndim - argument.ndim) + argument.shape
+        for axis in reversed(range(terms.ndim)):
+            if terms.shape[axis] != lengths[axis]:
+                with np.errstate(all="ignore"):
+                    terms = terms.sum(axis)
+    return converted(terms.reshape(argument.shape), dtype)

@@ -33,6 +33,23 @@ def merge_axes(array: Array, axis: int) -> Array | None:
     return array.reshape(*array.shape[:axis], -1, *array.shape[axis + 2 :])
 
 
+def with_three_axes(*arrays: Array) -> list[Array]:
+    """Reshape non-empty arrays of one shape to one shape of three axes, the last as long as can be.
+
+    An array is copied only if their strides, taken together, leave more than three axes.
+    """
+    if all([array.flags.c_contiguous for array in arrays]):
+        return [array.reshape(1, 1, -1) for array in arrays]
+    shape, stop = arrays[0].shape, arrays[0].ndim
+    lengths: list[int] = []
+    for start in reversed(range(1, stop)):
+        if len(lengths) < 2 and not all(_can_merge(x, slice(start - 1, stop)) for x in arrays):
+            lengths.insert(0, math.prod(shape[start:stop]))
+            stop = start
+    merged = (1, 1, math.prod(shape[:stop]), *lengths)[-3:]
+    return [array.reshape(merged) for array in arrays]
+
+
 def flatten_depth(array: Array, axis: int) -> Array:
     """Merge a volume's depth, at `axis`, into its rows, to make it 4-D. This may copy."""
     if array.ndim == 4:

@@ -1,6 +1,7 @@
 """The op behind `Detections.gather`."""
 
 import math
+import sys
 
 import numpy as np
 
@@ -9,25 +10,26 @@ from cuvision._core.devices import backend_for, converted, new_result
 from cuvision._core.dispatch.entries import Entry
 from cuvision._core.dispatch.operation import dispatcher
 from cuvision._core.dtypes import INDEX, Array
+from cuvision._core.interop.export import is_instance
 
 _OP = "Detections.gather"
+
+
+def gather(array: Array, indices: Array) -> Array:
+    """A call that JAX or torch must trace or differentiate is made of that framework's own ops."""
+    if any(is_instance(each, "jax.core", "Tracer") for each in (array, indices)):
+        return _gather_in_jax(*map(sys.modules["jax.numpy"].asarray, (array, indices)))
+    if is_instance(array, "torch", "Tensor") and is_instance(indices, "torch", "Tensor"):
+        return _gather_in_torch(array, indices)
+    return _gather_with_kernel(array, indices)
 
 
 def _gather(array: Array, indices: Array) -> Array:
     array, indices = take_named_arrays(_OP, {"array": array, "indices": indices}, {"array"})
     *batch, picks = indices.shape
-    if array.ndim <= len(batch) or list(array.shape[: len(batch)]) != batch:
-        remedy = "; for one image pass array[None]" if batch == [1] else ""
-        axes = ", ".join(map(str, (*batch, "N", "...")))
-        raise ValueError(f"{_OP}: array must be [{axes}], got {array.shape}{remedy}")
-    rows, *row_shape = array.shape[len(batch) :]
-    if type(indices) is np.ndarray and indices.max(initial=-1) >= rows:
-        remedy = "for [B, K, N] pass array.swapaxes(1, 2)"
-        raise ValueError(
-            f"{_OP}: array must have a row for each of the N input boxes, but has {rows} where a "
-            f"detection is box {indices.max()}; "
-            + (remedy if batch else "for one image's record pass array[image]")
-        )
+    rows, *row_shape = _check_shapes(array, indices)
+    if type(indices) is np.ndarray:
+        _check_range(int(indices.max(initial=-1)), rows, bool(batch))
     result = new_result(array, (*indices.shape, *row_shape), array.dtype)
     if result.size:
         images, columns = math.prod(batch), math.prod(row_shape)
@@ -41,4 +43,50 @@ def _gather(array: Array, indices: Array) -> Array:
 
 _ENTRY = Entry(_gather, ("array", "indices"))
 _ENTRY.name = _OP
-gather = dispatcher(_ENTRY)
+_gather_with_kernel = dispatcher(_ENTRY)
+
+
+def _gather_in_jax(array: Array, indices: Array) -> Array:
+    jnp = sys.modules["jax.numpy"]
+    rows, axis, picks, exists = _prepare(array, indices)
+    return jnp.where(exists, jnp.take_along_axis(rows, picks, axis), jnp.zeros((), array.dtype))
+
+
+def _gather_in_torch(array: Array, indices: Array) -> Array:
+    torch = sys.modules["torch"]
+    is_plain = not torch.compiler.is_compiling() and not torch._C._are_functorch_transforms_active()
+    if is_plain and not (array.requires_grad and torch.is_grad_enabled()):
+        return _gather_with_kernel(array, indices)
+    rows, axis, picks, exists = _prepare(array, indices)
+    if is_plain and indices.is_cpu and indices.numel():
+        _check_range(int(indices.max()), array.shape[axis], axis > 0)
+    picks = picks.long().expand(*indices.shape, *array.shape[axis + 1 :])
+    return rows.gather(axis, picks).masked_fill(~exists, 0)
+
+
+def _prepare(array: Array, indices: Array) -> tuple[Array, int, Array, Array]:
+    """An array with at least one row, its axis of rows, indices in range, and which are real."""
+    count, *row_shape = _check_shapes(array, indices)
+    axis, picks = indices.ndim - 1, indices.reshape((*indices.shape, *[1] * len(row_shape)))
+    rows = array if count else array.sum(axis, keepdims=True, dtype=array.dtype)
+    return rows, axis, picks.clip(0, max(count - 1, 0)), (picks >= 0) & (picks < count)
+
+
+def _check_shapes(array: Array, indices: Array) -> tuple[int, ...]:
+    """The shape of one image's part of `array`."""
+    batch = list(indices.shape[:-1])
+    if array.ndim <= len(batch) or list(array.shape[: len(batch)]) != batch:
+        remedy = "; for one image pass array[None]" if batch == [1] else ""
+        axes = ", ".join(map(str, (*batch, "N", "...")))
+        raise ValueError(f"{_OP}: array must be [{axes}], got {tuple(array.shape)}{remedy}")
+    return tuple(array.shape[len(batch) :])
+
+
+def _check_range(highest: int, rows: int, has_batch: bool) -> None:
+    if highest >= rows:
+        remedy = "for [B, K, N] pass array.swapaxes(1, 2)"
+        raise ValueError(
+            f"{_OP}: array must have a row for each of the N input boxes, but has {rows} where a "
+            f"detection is box {highest}; "
+            + (remedy if has_batch else "for one image's record pass array[image]")
+        )

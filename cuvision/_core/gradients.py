@@ -120,3 +120,24 @@ class BatchNormGradients:
     input: Array | None
     weight: Array | None
     bias: Array | None
+
+
+@dataclass(frozen=True, eq=False)
+class BoxGradients:
+    """The result of `box_iou_backward` and of the IoU losses' backwards.
+
+    Attributes
+    ----------
+    boxes1, boxes2 : array or None
+        Each with the shape and dtype of the argument of that name, or None if `wrt` left it out.
+
+    Examples
+    --------
+    >>> import cuvision
+    >>> grads = cuvision.box_iou_backward([[1]], [[0, 0, 2, 2]], [[-1, -1, 3, 3]], wrt="boxes1")
+    >>> grads.boxes1, grads.boxes2
+    (array([[-0.125, -0.125,  0.125,  0.125]], dtype=float32), None)
+    """
+
+    boxes1: Array | None
+    boxes2: Array | None

@@ -87,10 +87,9 @@ def threads_for_items(items: int, most: int = 32) -> int:
 
 def image_options(data: Array, is_vectored: bool, *others: Array) -> dict[str, str | int]:
     """The ``-D`` options of ``images.cuh``. INDEX is wide enough for all the arrays."""
-    is_narrow = all(_extent(array) < NARROW_INDEX_LIMIT for array in (data, *others))
     return {
         "DATA": type_name(data.dtype),
-        "INDEX": "int" if is_narrow else "int64",
+        "INDEX": index_type(data, *others),
         "VECTORED": int(is_vectored),
     }
 
@@ -109,6 +108,11 @@ def _has_packs(images: Array, pack: int) -> bool:
         and images.is_aligned(min(pack * images.itemsize, _VECTOR_BYTES))
         and math.gcd(images.shape[1], image_step, *steps) % pack == 0
     )
+
+
+def index_type(*arrays: Array) -> str:
+    """The C type that holds every offset into these arrays."""
+    return "int" if max(map(_extent, arrays)) < NARROW_INDEX_LIMIT else "int64"
 
 
 def _extent(array: Array) -> int:

@@ -1,17 +1,20 @@
 """Running an op on XLA's buffers, on the thread and the stream that XLA provides."""
 
-import contextlib
+import functools
 import math
-from collections.abc import Callable, Iterator
+import operator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-import jax
+import numpy as np
 
 from cuvision._core.allocation import address_of
-from cuvision._core.autocast import autocast
+from cuvision._core.autocast import autocast, autocast_dtype
+from cuvision._core.devices import module_of
 from cuvision._core.dispatch.entries import Batching, Entry
-from cuvision._core.dispatch.result_allocator import using_result_allocator
+from cuvision._core.dispatch.result_allocator import call_with_result_allocator
+from cuvision._core.dispatch.results import arrays_of
 from cuvision._core.dtypes import Array, DType
 from cuvision._core.interop.view import HOST_DEVICES, import_cupy, view_array
 from cuvision._core.loading import load
@@ -30,30 +33,29 @@ class Callback:
 
     op: Entry
     options: tuple[tuple[str, Any], ...]
+    structure: Any  # puts the flat buffers back into a dict of the array arguments
     rank: int  # of the first result, before `vmap` adds axes
     batching: Batching
 
-    def __call__(self, context: Any, results: list[Any], arrays: dict[str, Any]) -> None:
-        op = self.op.name
-        with _on_stream(op, context, results[0]), NO_AUTOCAST:
-            arrays, results = jax.tree.map(
-                lambda buffer: view_array(op, "the data", buffer), (arrays, results)
-            )
-            mapped = Call(results[0].ndim - self.rank, arrays, dict(self.options), results)
-            unbatched = (self.op.forward or self.op).unbatched
-            for call in unmapped(mapped, self.batching, unbatched):
-                _run(self.op.public, call)
+    def __call__(self, context: Any, results: list[Any], buffers: list[Any]) -> None:
+        device_type, device_id = results[0].__dlpack_device__()
+        if device_type in HOST_DEVICES:
+            self._fill(self.op.body, list(map(np.asarray, results)), map(np.asarray, buffers))
+            return
+        import_cupy(self.op.name, "the data")
+        view = functools.partial(view_array, self.op.name, "the data")
+        with load("cuvision._gpu.streams").on_stream(device_id, context.stream):
+            self._fill(self.op.public, list(map(view, results)), map(view, buffers))
 
-
-@contextlib.contextmanager
-def _on_stream(op: str, context: Any, buffer: Any) -> Iterator[None]:
-    device_type, device_id = buffer.__dlpack_device__()
-    if device_type in HOST_DEVICES:
-        yield
-        return
-    import_cupy(op, "the data")
-    with load("cuvision._gpu.streams").on_stream(device_id, context.stream):
-        yield
+    def _fill(self, function: Any, results: list[Array], buffers: Iterable[Array]) -> None:
+        arrays = self.structure.unflatten(buffers)
+        mapped = Call(results[0].ndim - self.rank, arrays, dict(self.options), results)
+        if not mapped.depth and autocast_dtype() is None:  # the usual case, kept short
+            _run(function, mapped)
+            return
+        with NO_AUTOCAST:
+            for call in unmapped(mapped, self.batching, (self.op.forward or self.op).unbatched):
+                _run(function, call)
 
 
 def _run(function: Callable[..., Any], call: Call) -> None:
@@ -63,11 +65,13 @@ def _run(function: Callable[..., Any], call: Call) -> None:
     def allocate(shape: tuple[int, ...], dtype: DType) -> Array | None:
         for index, result in enumerate(unused):
             if (result.size, result.dtype) == (math.prod(shape), dtype):
-                return unused.pop(index).reshape(shape)
+                del unused[index]
+                return result if result.shape == shape else result.reshape(shape)
         return None
 
-    with using_result_allocator(allocate):
-        values = jax.tree.leaves(function(**call.arrays, **call.options))
+    values = arrays_of(call_with_result_allocator(allocate, function, call.arrays | call.options))
+    if all(map(operator.is_, values, call.results)):
+        return
     addresses = [address_of(result) for result in call.results]
     to_copy = [
         # A value that sits in another result's buffer must be copied before that is overwritten.
@@ -75,5 +79,5 @@ def _run(function: Callable[..., Any], call: Call) -> None:
         for result, value in zip(call.results, values, strict=True)
         if address_of(value) != address_of(result)
     ]
-    for result, value in to_copy:
-        result[...] = value
+    for result, value in to_copy:  # `letterbox`'s tables are on the host
+        result[...] = module_of(result).asarray(value).reshape(result.shape)

@@ -11,6 +11,13 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 from jax.experimental.buffer_callback import buffer_callback
 
+from cuvision._core.dispatch.adapters import (
+    backward_arguments,
+    backward_for,
+    in_input_layout,
+    with_determinism,
+)
+from cuvision._core.dispatch.entries import Batching, Entry
 from cuvision._jax.callback import Callback
 
 # By argument name: an array, or a list with one array for each level or image.
@@ -23,11 +30,12 @@ _WANTS_DETERMINISM = re.compile(
 
 
 class CheckedCall(NamedTuple):
-    callback: Callback
+    op: Entry
+    options: tuple[tuple[str, Any], ...]
+    batching: Batching
     results: Results
 
 
-@functools.partial(jax.jit, static_argnums=0, inline=True)
 def run(call: CheckedCall, arrays: Arrays) -> list[jax.Array]:
     # Cast outside the custom VJP, so that JAX sums a replicated array's gradient over devices.
     return _differentiable(call, _vary_like(arrays, arrays))
@@ -45,14 +53,16 @@ def _vary_like(values: Any, arrays: Arrays) -> Any:
     )
 
 
-def _call_back(callback: Callback, results: Results, arrays: Arrays) -> list[jax.Array]:
-    launch = buffer_callback(callback, list(results), vmap_method="expand_dims")
-    return list(_vary_like(launch(arrays), arrays))
+def _call_back(call: CheckedCall, arrays: Arrays) -> list[jax.Array]:
+    buffers, structure = jax.tree.flatten(arrays)
+    callback = Callback(call.op, call.options, structure, call.results[0].ndim, call.batching)
+    launch = buffer_callback(callback, list(call.results), vmap_method="expand_dims")
+    return list(_vary_like(launch(buffers), arrays))
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def _differentiable(call: CheckedCall, arrays: Arrays) -> list[jax.Array]:
-    return _call_back(call.callback, call.results, arrays)
+    return _call_back(call, arrays)
 
 
 def _forward(call: CheckedCall, primals: Arrays) -> tuple[list[jax.Array], Any]:
@@ -67,42 +77,29 @@ def _forward(call: CheckedCall, primals: Arrays) -> tuple[list[jax.Array], Any]:
 
 
 def _backward(call: CheckedCall, saved: Any, cotangents: list[Any]) -> tuple[Arrays]:
-    callback, op, (arrays, marks) = call.callback, call.callback.op, saved
-    perturbed = {name for name, mark in marks.items() if mark.shape[1]}
+    op, options, (arrays, marks) = call.op, dict(call.options), saved
+    perturbed = [name for name, mark in marks.items() if mark.shape[1]]
     gradients: Arrays = dict.fromkeys(arrays)
     if all(isinstance(cotangent, SymbolicZero) for cotangent in cotangents):
         return (gradients,)
     # Raising here, and not in the forward, lets a result be used where no gradient flows.
-    refused = sorted(perturbed - set(op.differentiable))
-    if refused or op.backward is None:
-        raise ValueError(
-            f"{op.name}: {refused[0]} gets no gradient, but is being differentiated; "
-            f"jax.lax.stop_gradient({refused[0]}) cuts the gradient there, so pass that only if "
-            "nothing should be trained through it"
-        )
+    backward = backward_for(op, options, perturbed, "jax.lax.stop_gradient({})")
     wrt = tuple(name for name in op.differentiable if name in perturbed)
-    options = dict(callback.options)
-    options.pop("dtype", None)
-    grads = _in_layout(cotangents[0], options.pop("out_layout", None), options.get("layout"))
-    options["deterministic"] = bool(_WANTS_DETERMINISM.search(os.environ.get("XLA_FLAGS", "")))
-    if len(op.differentiable) > 1:
-        options["wrt"] = wrt
+    is_deterministic = bool(_WANTS_DETERMINISM.search(os.environ.get("XLA_FLAGS", "")))
+    grads = in_input_layout(cotangents[0], options, jnp.moveaxis)
+    options = with_determinism(
+        backward, backward_arguments(backward, options, wrt), is_deterministic
+    )
 
     wanted, structure = jax.tree.flatten([arrays[name] for name in wrt])
     # An unbatched array needs a separate gradient for each index of a mapped axis, so loop.
-    batching = "loop" if set(wrt) & set(op.unbatched) else callback.batching
+    batching = "loop" if set(wrt) & set(op.unbatched) else call.batching
+    results = [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in wanted]
     computed = _call_back(
-        Callback(op.backward, tuple(options.items()), wanted[0].ndim, batching),
-        [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in wanted],
+        CheckedCall(backward, tuple(options.items()), batching, results),
         arrays | {"grad_output": grads},
     )
     return (gradients | dict(zip(wrt, jax.tree.unflatten(structure, computed), strict=True)),)
-
-
-def _in_layout(grads: jax.Array, current: str | None, wanted: str | None) -> jax.Array:
-    if current is None or wanted is None or current.endswith("C") == wanted.endswith("C"):
-        return grads
-    return jnp.moveaxis(grads, -1, 1) if current.endswith("C") else jnp.moveaxis(grads, 1, -1)
 
 
 _differentiable.defvjp(_forward, _backward, symbolic_zeros=True)

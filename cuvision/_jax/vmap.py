@@ -30,7 +30,7 @@ def unmapped(call: Call, batching: Batching, unbatched: tuple[str, ...]) -> Iter
         yield call
     elif batching == "broadcast":
         yield _into_broadcast(call)
-    elif batching != "loop" and (merged := _into_batch(call, unbatched)):
+    elif batching != "loop" and (merged := _into_batch(call, batching, unbatched)):
         yield _with_batch_in_size(merged) if batching == "batch_and_size" else merged
     else:
         for index in range(len(call.results[0])):
@@ -44,14 +44,14 @@ def _at_index(call: Call, index: int) -> Call:
     return Call(call.depth - 1, arrays, call.options, results)
 
 
-def _into_batch(call: Call, unbatched: tuple[str, ...]) -> Call | None:
+def _into_batch(call: Call, batching: Batching, unbatched: tuple[str, ...]) -> Call | None:
     """The mapped axes merged into each array's batch axis, or None if that would take a copy."""
     depth, arrays, options, results = call
     mapped = results[0].shape[:depth]
 
     def join(array: Array) -> Array | None:
         view = broadcast_to(array, mapped + array.shape[depth:]) if array.size else None
-        for _ in mapped:
+        for _ in range(depth - (batching == "new_batch")):
             view = None if view is None else merge_axes(view, 0)
         return view
 
@@ -75,10 +75,16 @@ def _with_batch_in_size(call: Call) -> Call:
 
 
 def _into_broadcast(call: Call) -> Call:
-    """Align the mapped axes of all the arrays, for an op that broadcasts leading axes itself."""
-    rank = max(array.ndim for array in jax.tree.leaves(call.arrays))
+    """Align the mapped axes of all the arrays, for an op that broadcasts leading axes itself.
 
-    def widen(array: Array) -> Array:
-        return array[(slice(None),) * call.depth + (None,) * (rank - array.ndim)]
+    Each array gets the whole of those axes, so that a backward does not sum over them.
+    """
+    depth, arrays, options, results = call
+    rank = max(array.ndim for name, array in arrays.items() if name != "grad_output")
 
-    return call._replace(depth=0, arrays=jax.tree.map(widen, call.arrays))
+    def widen(name: str, array: Array) -> Array:
+        array = broadcast_to(array, results[0].shape[:depth] + array.shape[depth:])
+        missing = 0 if name == "grad_output" else rank - array.ndim
+        return array[(slice(None),) * depth + (None,) * missing]
+
+    return Call(0, {name: widen(name, array) for name, array in arrays.items()}, options, results)

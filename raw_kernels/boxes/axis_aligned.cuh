@@ -59,6 +59,9 @@ INLINE real intersection(const Box& first, const Box& second) {
 
 INLINE real ratio_or_zero(real numerator, real denominator) { return denominator == 0 ? 0 : numerator / denominator; }
 
+// The derivative of min(value, bound) in `value`. A tie counts half, as in torch's and JAX's autograd.
+INLINE real share_below(real value, real bound) { return value < bound ? 1 : value == bound ? real(0.5) : 0; }
+
 // The divisor of the metrics that do not divide by the union.
 INLINE real single_area(real first_area, real second_area, int metric) {
   const bool is_first = metric == IOS ? first_area != first_area || first_area < second_area : metric == IOA;

@@ -50,3 +50,20 @@ box_convert(const box_t* __restrict__ boxes, BoxLayout layout, int64 count, box_
     else convert_rotated(box, layout, target, out + (target == XYXYXYXY ? 8 : 5) * index);
   });
 }
+
+// A linear map of the two numbers that an axis-aligned box has for each axis.
+struct AxisMap {
+  real first_to_first, second_to_first, first_to_second, second_to_second;
+};
+
+// The gradient of an axis-aligned conversion. A thread owns one box at a time.
+extern "C" __global__ void __launch_bounds__(THREADS)
+map_axes(const box_t* __restrict__ rows, BoxLayout layout, int64 count, box_t* __restrict__ out, AxisMap weights) {
+  // A weight of 0 must not turn an infinite gradient into NaN.
+  const auto times = [](Point point, real weight) { return chosen(weight != 0, point * weight, {0, 0}); };
+  for_each_box(rows, layout, count, [&](const box_t* row, int64 index) {
+    const Point first = read_point(row, layout, 0), second = read_point(row, layout, 2);
+    write_point(out + 4 * index, times(first, weights.first_to_first) + times(second, weights.second_to_first));
+    write_point(out + 4 * index + 2, times(first, weights.first_to_second) + times(second, weights.second_to_second));
+  });
+}

@@ -11,6 +11,8 @@ INLINE real aspect_angle(const Box& box) {
   return width == 0 ? 0 : atan(width / height);
 }
 
+INLINE Box scaled(const Box& box, real scale) { return {box.x1 * scale, box.y1 * scale, box.x2 * scale, box.y2 * scale}; }
+
 // The IoU is inter / union_area, and the penalty is numerator / denominator.
 struct Terms {
   real inter, union_area, numerator, denominator;
@@ -33,10 +35,7 @@ INLINE real penalised_iou(const Box& first, const Box& second, real angle_differ
   if (!is_finite(terms.union_area + terms.numerator + terms.denominator)) {
     // The ratios do not depend on scale, and at this scale no product of finite sides overflows.
     const real scale = real(sizeof(real) == 4 ? 0x1p-68 : 0x1p-516);
-    const auto scaled = [scale](const Box& box) {
-      return Box{box.x1 * scale, box.y1 * scale, box.x2 * scale, box.y2 * scale};
-    };
-    terms = terms_of(scaled(first), scaled(second), metric, eps * scale * scale);
+    terms = terms_of(scaled(first, scale), scaled(second, scale), metric, eps * scale * scale);
     if (!is_finite(terms.union_area)) return not_a_number();  // one of the boxes is not finite
   }
   const real iou = ratio_or_zero(terms.inter, terms.union_area);

@@ -57,10 +57,15 @@ INLINE Rectangle read_rectangle(const box_t* box, const BoxLayout& layout) {
   return {{low.x, low.y, high.x, high.y}, area, origin, half, angle, turn, to_centre};
 }
 
+// The centre of `box`, in the frame where `frame` is centred and upright. `turn` is the box's rotation there.
+INLINE Point centre_in(const Rectangle& frame, const Rectangle& box, Rotation<real> turn) {
+  return rotate(box.origin - frame.origin, {frame.turn.cos, -frame.turn.sin}) +
+         (rotate(box.to_centre, turn) - frame.to_centre);
+}
+
 INLINE real intersection_area(const Rectangle& small, const Rectangle& large) {
   const Rotation<real> turn = cos_sin(large.angle, small.angle);
-  const Point centre = rotate(large.origin - small.origin, {small.turn.cos, -small.turn.sin}) +
-                       (rotate(large.to_centre, turn) - small.to_centre);
+  const Point centre = centre_in(small, large, turn);
   const auto within_width = [&](real x) { return clamped(x, -small.half.x, small.half.x); };
   const auto within_height = [&](real y) { return clamped(y, -small.half.y, small.half.y); };
 

@@ -13,6 +13,7 @@ from tests.support.helpers import ROOT
 
 USES_FAMILY = {
     "suppression": {"boxes"},
+    "losses": {"boxes"},
     "convolution": {"sampling"},
     "frames": {"sampling", "regions"},
 }
@@ -25,6 +26,7 @@ USES_LAYER = {
     "cpu": {"_core", "_cpu", "ops"},
     "gpu": {"_core", "_gpu", "ops"},
     "_jax": {"_core"},
+    "_torch": {"_core"},
     "_diagnostics": {"_core", "_cpu"},
 }
 USES_NUMBA = re.compile(r"cuvision\._cpu\.(jit|cache|simd\.\w+)")

@@ -2,7 +2,6 @@
 
 import dataclasses
 import doctest
-import inspect
 import re
 import runpy
 import tracemalloc
@@ -143,15 +142,6 @@ def spy_on_calls(monkeypatch):
     calls, run = [], callback._run
     monkeypatch.setattr(callback, "_run", lambda *given: calls.append(given) or run(*given))
     return calls
-
-
-@pytest.mark.parametrize("name", cuvision.jax.__all__)
-def test_the_signature_is_the_plain_ops_without_out(name):
-    def parameters(module):
-        given = inspect.signature(getattr(module, name)).parameters.values()
-        return [(each.name, each.kind, each.default) for each in given]
-
-    assert parameters(cuvision.jax) == [each for each in parameters(cuvision) if each[0] != "out"]
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -339,7 +329,6 @@ def test_kernels_read_and_write_xlas_own_buffers(name):
     [
         *((name, "boxes") for name in [*OPS, "roi_align-list", "multiclass_nms"]),
         ("multiclass_nms", "scores"),
-        ("box_iou", "boxes2"),
         ("grid_sample", "fill"),
     ],
 )

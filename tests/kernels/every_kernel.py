@@ -4,6 +4,7 @@ import cupy
 import numpy as np
 
 import cuvision
+from cuvision._core.dispatch.entries import ENTRIES
 from cuvision._core.dtypes import FLOAT16, FLOAT32
 from cuvision._diagnostics.samples import Sample, samples
 from cuvision._gpu import loader
@@ -17,7 +18,7 @@ from tests.support.scenes import scene
 def calls(dtype, layout):
     for name, own in samples(dtype, layout).items():
         yield from own
-        if name.endswith("_backward"):
+        if "deterministic" in ENTRIES[name].parameters:
             yield own[0]._replace(options=own[0].options | {"deterministic": True})
 
 

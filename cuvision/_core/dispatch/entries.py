@@ -17,9 +17,10 @@ SampleFunction: TypeAlias = Callable[[SampleData], Iterator[Arguments]]
 # How a single call can handle extra leading axes on its arrays, such as those of `vmap`:
 #   "batch"           they merge into the first axis of every array that is not `unbatched`
 #   "batch_and_size"  likewise, and the `size` argument starts with the batch size
+#   "new_batch"       they merge into one new first axis of those arrays, which have no batch axis
 #   "broadcast"       the op broadcasts leading axes itself
 #   "loop"            a single call cannot, so the op is called once for each index
-Batching: TypeAlias = Literal["batch", "batch_and_size", "broadcast", "loop"]
+Batching: TypeAlias = Literal["batch", "batch_and_size", "new_batch", "broadcast", "loop"]
 
 
 @dataclass(eq=False, slots=True)
@@ -34,10 +35,14 @@ class Entry:
     # arrays, and not the rows of a single array.
     array_lists: Mapping[str, Callable[[Any], bool]] = field(default_factory=dict)
     differentiable: tuple[str, ...] = ()  # in the order of the backward's record
+    shape_only: tuple[str, ...] = ()  # the arrays whose elements the backward does not read
     gives_indices: bool = False  # it returns only indices, so no gradient can flow through it
     takes_integers: bool = False  # it accepts uint8 and uint16 images
-    # Picks the `Batching` from the call's arrays, by name. Adapters offer only ops that have this.
-    batching: Callable[[dict[str, Any]], Batching] | None = None
+    gives_arrays: bool = True  # if not, the adapters leave it out
+    has_fixed_shape: bool = True  # the shapes of its results do not depend on the data
+    # From a call's arguments, by name, to the arrays that the call updates in place.
+    updates: Callable[[dict[str, Any]], tuple[str, ...]] = lambda _: ()
+    batching: Batching | Callable[[dict[str, Any]], Batching] = "loop"  # or from the arguments
     unbatched: tuple[str, ...] = ()  # the arrays that a whole batch shares, with no batch axis
     static_floats: tuple[str, ...] = ()  # arrays that adapters keep as options if given as a float
 
@@ -48,10 +53,13 @@ class Entry:
     samples: SampleFunction | None = field(init=False, default=None)
     forward: "Entry | None" = field(init=False, default=None)
     backward: "Entry | None" = field(init=False, default=None)
+    # From a name for errors and a valid call's arguments: raises if that call has no backward.
+    check_backward: Callable[[str, dict[str, Any]], None] = field(init=False)
 
     def __post_init__(self) -> None:
         code, self.name = self.body.__code__, self.body.__name__
         self.parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        self.check_backward = lambda op, arguments: None
         assert set(self.parameters) >= {*self.arrays, *self.values}, self.name
 
     def is_array_list(self, name: str, value: Any) -> bool:
@@ -80,6 +88,12 @@ class Entry:
         return self.shape_function(
             op, **{name: arguments[name] for name in wanted & arguments.keys()}
         )
+
+
+def by_rank(name: str, batched_rank: int) -> Callable[[dict[str, Any]], Batching]:
+    """The `batching` of an op whose argument `name` is a batch, or one image with no batch axis."""
+    choices: dict[int, Batching] = {batched_rank: "batch", batched_rank - 1: "new_batch"}
+    return lambda arguments: choices.get(getattr(arguments[name], "ndim", 0), "loop")
 
 
 class ArrayRecord:

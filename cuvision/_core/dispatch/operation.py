@@ -3,6 +3,7 @@
 import functools
 import sys
 from collections.abc import Callable
+from numbers import Real
 from typing import Any, cast
 
 import numpy as np
@@ -66,12 +67,15 @@ def first_array(op: Entry, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
     """The array that sets the result's framework: the first argument, or the first array in it.
 
     If the first argument is one of `values`, it may be on the host while the data is on a GPU. So
-    the first GPU array among the arguments, if there is one, is returned instead.
+    the first GPU array among the arguments, if there is one, is returned instead. If it is a
+    number, the next argument stands in for it.
     """
     name = op.parameters[0]
     first = args[0] if args else kwargs.get(name)
     if name in op.values:
         given = (*args, *kwargs.values())
+        if isinstance(first, Real | np.generic):
+            first = args[1] if len(args) > 1 else kwargs.get(op.parameters[1])
         return next((value for value in given if _is_gpu_array(op, name, value)), first)
     if name in op.array_lists and isinstance(first, (list, tuple)) and first:
         first = first[0]

@@ -1,9 +1,8 @@
 """A hook that lets the caller's framework supply the memory for results, as under `jax.jit`."""
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextvars import ContextVar
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from cuvision._core.dtypes import Array, DType
 
@@ -13,16 +12,17 @@ ResultAllocator: TypeAlias = Callable[[tuple[int, ...], DType], Array | None]
 _allocator: ContextVar[ResultAllocator | None] = ContextVar("result_allocator", default=None)
 
 
-@contextlib.contextmanager
-def using_result_allocator(allocator: ResultAllocator) -> Iterator[None]:
-    """Inside this block, each `new_result` asks `allocator` for memory first.
+def call_with_result_allocator(
+    allocator: ResultAllocator, function: Callable[..., Any], arguments: dict[str, Any]
+) -> Any:
+    """``function(**arguments)``, in which each `new_result` asks `allocator` for memory first.
 
     An op allocates after it has checked its arguments, and before it runs a kernel. The op may
     still return different memory, such as a copy in another type.
     """
     token = _allocator.set(allocator)
     try:
-        yield
+        return function(**arguments)
     finally:
         _allocator.reset(token)
 

@@ -16,6 +16,13 @@ def unpacked(result: Any) -> tuple[Sequence[Any], Callable[..., Any]]:
     return [result], lambda field: field
 
 
+def arrays_of(result: Any) -> list[Any]:
+    """A result's arrays, without the gradients that are None."""
+    if hasattr(result, "dtype"):
+        return [result]
+    return [field for field in unpacked(result)[0] if field is not None]
+
+
 def with_arrays(result: Any, convert: Callable[[Any], Any]) -> Any:
     """`result` with each of its arrays converted, except those that a record keeps on the host."""
     fields, rebuild = unpacked(result)

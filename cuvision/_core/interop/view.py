@@ -115,7 +115,8 @@ def share_array(op: str, name: str, value: Any) -> SharedView:
 def _refuse_gradient(op: str, name: str) -> None:
     if op not in ENTRIES or not ENTRIES[op].gives_indices:
         raise ValueError(
-            f"{op}: {name} requires a gradient, which cuvision cannot record; for inference, "
+            f"{op}: {name} requires a gradient, which the plain functions cannot record; to "
+            "train, import cuvision.torch and call the function of that name there. For inference, "
             f"call this under torch.no_grad() or pass {name}.detach(). Either cuts the gradient, "
             "so that nothing is trained through this call"
         )

@@ -11,6 +11,7 @@ from cuvision._cpu.jit import inline
 from cuvision._cpu.simd.llvm_ir import I32, I64, call_llvm, constant, primitive, shaped_like
 from cuvision._cpu.simd.vectors import (
     Vector,
+    cast,
     coerce,
     element_of,
     floor,
@@ -27,7 +28,8 @@ _SINE = tuple((-1) ** n / math.factorial(2 * n + 1) for n in range(8, 0, -1))
 _COSINE = tuple((-1) ** n / math.factorial(2 * n) for n in range(8, 0, -1))
 _EXPONENTIAL = tuple(1 / math.factorial(n) for n in range(13, -1, -1))
 _EXPM1 = _EXPONENTIAL[:-1]
-_ATANH = tuple(1 / n for n in range(23, 0, -2))
+_ATANH = tuple(1 / n for n in range(33, 0, -2))
+_ATAN = tuple((-1) ** n / (2 * n + 1) for n in range(20, -1, -1))
 # ln 2, split into a head whose multiples are exact in float32, and a tail (Cody-Waite).
 _LN2_HEAD, _LN2_TAIL = 0.693359375, -2.1219444005469058e-4
 
@@ -111,6 +113,25 @@ def log(x: Vector) -> Vector:
     return where(x > 0, where(x < np.inf, result, x), where(x == 0, x - np.inf, np.nan))
 
 
+@inline
+def log1p_of_fraction(x: Vector) -> Vector:
+    """``log(1 + x)`` for x from 0 to 1. It stays accurate near 0."""
+    ratio = x / (x + 2)
+    return _polynomial(ratio * ratio, _ATANH, 7) * ratio * 2
+
+
+@inline
+def arctan(x: Vector) -> Vector:
+    # Subtract the nearest multiple of 45 degrees, which leaves a tangent of at most tan 22.5.
+    size = magnitude(x)
+    is_steep, is_flat = size > math.sqrt(2) + 1, size < math.sqrt(2) - 1
+    rise = where(is_flat, size, where(is_steep, -1, size - 1))
+    rest = rise / where(is_flat, 1, where(is_steep, size, size + 1))
+    start = where(is_flat, 0, where(is_steep, cast(math.pi / 2, x), math.pi / 4))
+    angle = fma(_polynomial(rest * rest, _ATAN, 9), rest, start)
+    return where(x < 0, 0 - angle, angle)
+
+
 @primitive
 def _split_exponent(typing: Any, x: Any) -> Any:
     """(m, e) such that x = m * 2**e, with m between the square roots of 1/2 and of 2."""
@@ -151,7 +172,7 @@ def _power_of_two(typing: Any, exponent: Any) -> Any:
 
 @primitive
 def arctan2(typing: Any, y: Any, x: Any) -> Any:
-    """Calls the C library for each lane: this is needed once per box, never per pair of boxes."""
+    """Calls the C library for each lane, so that multiples of 45 degrees come out exactly."""
 
     def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         function = context.get_function(math.atan2, y.element(y.element, y.element))

@@ -18,7 +18,7 @@ from cuvision._ops.boxes.formats import FORMATS, XYXY, XYXYXYXY, as_floats, chec
 from cuvision.typing import Array, ArrayLike, BoxFormat
 
 
-@operation("boxes")
+@operation("boxes", batching="broadcast")
 def box_area(boxes: ArrayLike, fmt: BoxFormat = "xyxy") -> Array:
     """Each box's width times its height, or the area inside its four corners.
 

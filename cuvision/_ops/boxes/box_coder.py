@@ -4,9 +4,8 @@ import math
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from cuvision._core.arrays import take_arrays
+from cuvision._core.backward import as_gradient_of, backward_of, check_grad_output
 from cuvision._core.batch_views import batch_views
 from cuvision._core.checks import check_number, check_threshold, is_sequence
 from cuvision._core.devices import as_readable, backend_for, broadcast_to, converted, new_result
@@ -14,14 +13,19 @@ from cuvision._core.dispatch.entries import samples_of, shape_function
 from cuvision._core.dispatch.operation import operation
 from cuvision._core.dispatch.samples import Arguments, SampleData, arguments
 from cuvision._core.dispatch.specs import ArraySpec
-from cuvision._core.dtypes import FLOAT32, FLOAT64, compute_dtype_for, exact_float_dtype
-from cuvision._ops.boxes.formats import Coder, check_boxes
+from cuvision._ops.boxes.formats import (
+    Coder,
+    broadcast_boxes,
+    check_boxes,
+    pair_result_dtype,
+    working_dtype,
+)
 from cuvision.typing import Array, ArrayLike
 
 Weights: TypeAlias = tuple[float, float, float, float]
 
 
-@operation("boxes", "anchors")
+@operation("boxes", "anchors", batching="broadcast")
 def encode_boxes(boxes: ArrayLike, anchors: ArrayLike, weights: Weights = (1, 1, 1, 1)) -> Array:
     """The deltas that take anchors to boxes: the training targets of Faster R-CNN and RetinaNet.
 
@@ -50,7 +54,7 @@ def encode_boxes(boxes: ArrayLike, anchors: ArrayLike, weights: Weights = (1, 1,
     return _code(*_check("encode_boxes", anchors, weights, boxes=boxes))
 
 
-@operation("deltas", "anchors")
+@operation("deltas", "anchors", differentiable=("deltas",), batching="broadcast")
 def decode_boxes(
     deltas: ArrayLike,
     anchors: ArrayLike,
@@ -83,6 +87,45 @@ def decode_boxes(
     return _code(*_check("decode_boxes", anchors, weights, max_log_scale, deltas=deltas))
 
 
+@backward_of(decode_boxes)
+def decode_boxes_backward(
+    grad_output: ArrayLike,
+    deltas: ArrayLike,
+    anchors: ArrayLike,
+    weights: Weights = (1, 1, 1, 1),
+    *,
+    max_log_scale: float = math.log(1000 / 16),
+) -> Array:
+    """The gradient of `decode_boxes`'s deltas. A scale that was cut to `max_log_scale` gets 0.
+
+    Parameters
+    ----------
+    grad_output : [..., 4] array
+        The gradient of the boxes, in any real dtype.
+    deltas, anchors, weights, max_log_scale
+        As they were given to `decode_boxes`.
+
+    Returns
+    -------
+    array
+        With the shape and dtype of `deltas`; integers get floats.
+
+    Examples
+    --------
+    >>> import cuvision
+    >>> cuvision.decode_boxes_backward([[0, 0, 1, 0]], [[0, 0, 0, 0]], [[0, 0, 10, 10]])
+    array([[10.,  0.,  5.,  0.]], dtype=float32)
+    """
+    op = "decode_boxes_backward"
+    grads, given, anchors = take_arrays(op, grad_output=grad_output, deltas=deltas, anchors=anchors)
+    spec, data, anchors, coder = _check(op, anchors, weights, max_log_scale, deltas=given)
+    grads = check_grad_output(op, grads, spec.shape, spec.dtype)
+    terms = new_result(data, spec.shape, working_dtype(data, anchors))
+    for views in _views(terms, grads, data, anchors):
+        backend_for(data, "boxes.box_coder").decode_boxes_backward(coder, *views)
+    return as_gradient_of(given, terms, spec.dtype)
+
+
 @shape_function(encode_boxes, decode_boxes)
 def _check(
     op: str, anchors: Any, weights: Any, max_log_scale: Any = math.inf, **coded: Any
@@ -96,16 +139,8 @@ def _check(
         )
     data = check_boxes(op, name, data, None, "...")
     anchors = check_boxes(op, "anchors", anchors, None, "...")
-    try:
-        shape = np.broadcast_shapes(data.shape, anchors.shape)
-    except ValueError:
-        is_by_class = data.ndim == 3 and anchors.shape == (len(data), 4)
-        raise ValueError(
-            f"{op}: the leading axes of {name} and anchors must broadcast, got {data.shape} and "
-            f"{anchors.shape}{'; pass anchors[:, None]' * is_by_class}"
-        ) from None
-    is_wide = FLOAT64 in (compute_dtype_for(data.dtype), compute_dtype_for(anchors.dtype))
-    dtype = FLOAT64 if is_wide else FLOAT32
+    shape = broadcast_boxes(op, **{name: data}, anchors=anchors)
+    dtype = pair_result_dtype(data, anchors)
     limit = check_threshold(op, "max_log_scale", max_log_scale, dtype)
     coder = Coder._make((*_check_weights(op, weights), limit, name == "deltas"))
     return ArraySpec(shape, dtype), data, anchors, coder
@@ -122,14 +157,18 @@ def _check_weights(op: str, weights: Any) -> list[float]:
 
 
 def _code(spec: ArraySpec, data: Array, anchors: Array, coder: Coder) -> Array:
-    is_wide = FLOAT64 in (exact_float_dtype(data.dtype), exact_float_dtype(anchors.dtype))
-    result = new_result(data, spec.shape, FLOAT64 if is_wide else FLOAT32)
+    result = new_result(data, spec.shape, working_dtype(data, anchors))
+    for views in _views(result, data, anchors):
+        backend_for(data, "boxes.box_coder").code_boxes(coder, *views)
+    return converted(result, spec.dtype)
+
+
+def _views(result: Array, *inputs: Array) -> Iterator[list[Array]]:
+    """[B, N, 4] views of the inputs, in dtypes that kernels read, and then of the result."""
     if result.size:
         out = result if result.ndim > 1 else result[None]
-        inputs = [(broadcast_to(as_readable(each, out), out.shape), 2) for each in (data, anchors)]
-        for views in batch_views(out.shape[:-2], *inputs, (out, 2)):
-            backend_for(data, "boxes.box_coder").code_boxes(coder, *views)
-    return converted(result, spec.dtype)
+        arrays = [broadcast_to(as_readable(each, out), out.shape) for each in inputs]
+        yield from batch_views(out.shape[:-2], *[(array, 2) for array in (*arrays, out)])
 
 
 @samples_of(encode_boxes)

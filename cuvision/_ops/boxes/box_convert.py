@@ -7,6 +7,7 @@ import numpy as np
 
 from cuvision._core.arrays import take_arrays
 from cuvision._core.autocast import geometry_dtype
+from cuvision._core.backward import as_gradient_of, backward_of, check_grad_output
 from cuvision._core.checks import check_choice
 from cuvision._core.devices import backend_for, converted
 from cuvision._core.dispatch.entries import samples_of, shape_function
@@ -14,7 +15,7 @@ from cuvision._core.dispatch.operation import operation
 from cuvision._core.dispatch.placeholders import array_code
 from cuvision._core.dispatch.samples import Arguments, SampleData, arguments
 from cuvision._core.dispatch.specs import ArraySpec
-from cuvision._core.dtypes import INDEX
+from cuvision._core.dtypes import INDEX, compute_dtype_for
 from cuvision._ops.boxes.formats import (
     FORMATS,
     WIDTHS,
@@ -27,7 +28,7 @@ from cuvision._ops.boxes.formats import (
 from cuvision.typing import Array, ArrayLike, BoxFormat
 
 
-@operation("boxes")
+@operation("boxes", differentiable=("boxes",), shape_only=("boxes",), batching="broadcast")
 def box_convert(boxes: ArrayLike, in_fmt: BoxFormat, out_fmt: BoxFormat) -> Array:
     """Convert boxes to another format.
 
@@ -74,6 +75,47 @@ def box_convert(boxes: ArrayLike, in_fmt: BoxFormat, out_fmt: BoxFormat) -> Arra
     return converted(floats, result.dtype)
 
 
+def _check_axis_aligned(op: str, arguments: dict[str, Any]) -> None:
+    if WIDTHS[FORMATS[arguments["in_fmt"]]] != 4:
+        raise ValueError(
+            f"{op}: only axis-aligned formats have a gradient, got in_fmt={arguments['in_fmt']!r}; "
+            "box_iou takes 'cxcywhr' and 'xywhr' as they are"
+        )
+
+
+@backward_of(box_convert, check=_check_axis_aligned)
+def box_convert_backward(
+    grad_output: ArrayLike, boxes: ArrayLike, in_fmt: BoxFormat, out_fmt: BoxFormat
+) -> Array:
+    """The gradient of `box_convert`'s boxes, between axis-aligned formats.
+
+    Parameters
+    ----------
+    grad_output : [..., 4] array
+        The gradient of the result, in any real dtype.
+    boxes, in_fmt, out_fmt
+        As they were given to `box_convert`. Nothing is read from `boxes`.
+
+    Returns
+    -------
+    array
+        With the shape and dtype of `boxes`; integers get floats.
+
+    Examples
+    --------
+    >>> import cuvision
+    >>> cuvision.box_convert_backward([[0, 0, 1, 0]], [[5, 5, 4, 2]], "cxcywh", "xyxy")
+    array([[1. , 0. , 0.5, 0. ]], dtype=float32)
+    """
+    op = "box_convert_backward"
+    grads, given = take_arrays(op, grad_output=grad_output, boxes=boxes)
+    spec, _, source, target = _check(op, given, in_fmt, out_fmt)
+    _check_axis_aligned(op, {"in_fmt": in_fmt})
+    grads = check_grad_output(op, grads, spec.shape, given.dtype)
+    launch = backend_for(grads, "boxes.per_box").box_convert_backward
+    return as_gradient_of(given, launch(grads, source, target), compute_dtype_for(given.dtype))
+
+
 @shape_function(box_convert)
 def _check(op: str, boxes: Any, in_fmt: str, out_fmt: str) -> tuple[ArraySpec, Array, int, int]:
     (boxes,) = take_arrays(op, boxes=boxes)
@@ -105,7 +147,12 @@ def _convert_integers(boxes: Array, target: int) -> Array:
     return wide.clip(limits.min, min(limits.max, 2**63 - 1)).astype(boxes.dtype)
 
 
+@samples_of(box_convert_backward)
+def _axis_aligned_samples(data: SampleData) -> Iterator[Arguments]:
+    yield arguments(data.boxes(20), "xyxy", "cxcywh")
+
+
 @samples_of(box_convert)
 def _samples(data: SampleData) -> Iterator[Arguments]:
-    yield arguments(data.boxes(20), "xyxy", "cxcywh")
+    yield from _axis_aligned_samples(data)
     yield arguments(data.boxes(20, is_rotated=True), "cxcywhr", "xyxyxyxy")

@@ -8,14 +8,14 @@ import numpy as np
 from cuvision._core.arrays import take_arrays
 from cuvision._core.batch_views import batch_views
 from cuvision._core.checks import check_choice, check_eps, check_flag
-from cuvision._core.devices import backend_for, broadcast_to, converted, new_result
+from cuvision._core.devices import backend_for, broadcast_to, new_result
 from cuvision._core.dispatch.entries import samples_of, shape_function
 from cuvision._core.dispatch.operation import operation
 from cuvision._core.dispatch.samples import Arguments, SampleData, arguments
 from cuvision._core.dispatch.specs import ArraySpec
-from cuvision._core.dtypes import FLOAT32, FLOAT64, compute_dtype_for
 from cuvision._core.outputs import take_output
 from cuvision._ops.boxes.formats import (
+    BOX_SETS,
     COMPLETE,
     DISTANCE,
     FORMATS,
@@ -23,9 +23,10 @@ from cuvision._ops.boxes.formats import (
     METRICS,
     XYXY,
     Comparison,
-    as_floats,
+    as_common_floats,
     check_boxes,
     check_metric,
+    pair_result_dtype,
 )
 from cuvision.typing import Array, ArrayLike, BoxFormat
 
@@ -38,13 +39,7 @@ _PENALISED_METRICS = {
 _Checked: TypeAlias = tuple[ArraySpec, Array, Array, Comparison, bool]
 
 
-@operation(
-    "boxes1",
-    "boxes2",
-    "out",
-    # An empty list, which stands for no boxes, has too few axes to broadcast.
-    batching=lambda arrays: "broadcast" if min(x.ndim for x in arrays.values()) > 1 else "loop",
-)
+@operation("boxes1", "boxes2", "out", differentiable=BOX_SETS, batching="broadcast")
 def box_iou(
     boxes1: ArrayLike,
     boxes2: ArrayLike,
@@ -92,10 +87,10 @@ def box_iou(
     array([[0.995]], dtype=float32)
     """
     op = "box_iou"
-    return _compare(op, *_check_iou(op, boxes1, boxes2, fmt, metric, paired), out)
+    return _compare(op, *check_iou(op, boxes1, boxes2, fmt, metric, paired), out)
 
 
-@operation("boxes1", "boxes2")
+@operation("boxes1", "boxes2", batching="broadcast")
 def generalized_box_iou(boxes1: ArrayLike, boxes2: ArrayLike) -> Array:
     """The IoU, minus the fraction of the two boxes' enclosing box that neither covers.
 
@@ -113,7 +108,7 @@ def generalized_box_iou(boxes1: ArrayLike, boxes2: ArrayLike) -> Array:
     return _compare(op, *_check_penalised(op, boxes1, boxes2))
 
 
-@operation("boxes1", "boxes2")
+@operation("boxes1", "boxes2", batching="broadcast")
 def distance_box_iou(boxes1: ArrayLike, boxes2: ArrayLike, eps: float = 1e-7) -> Array:
     """The IoU, minus the squared ratio of the centres' distance to the enclosing box's diagonal.
 
@@ -130,7 +125,7 @@ def distance_box_iou(boxes1: ArrayLike, boxes2: ArrayLike, eps: float = 1e-7) ->
     return _compare(op, *_check_penalised(op, boxes1, boxes2, eps))
 
 
-@operation("boxes1", "boxes2")
+@operation("boxes1", "boxes2", batching="broadcast")
 def complete_box_iou(boxes1: ArrayLike, boxes2: ArrayLike, eps: float = 1e-7) -> Array:
     """`distance_box_iou`, minus a penalty for differing aspect ratios.
 
@@ -148,7 +143,7 @@ def complete_box_iou(boxes1: ArrayLike, boxes2: ArrayLike, eps: float = 1e-7) ->
 
 
 @shape_function(box_iou)
-def _check_iou(op: str, boxes1: Any, boxes2: Any, fmt: str, metric: Any, paired: Any) -> _Checked:
+def check_iou(op: str, boxes1: Any, boxes2: Any, fmt: str, metric: Any, paired: Any) -> _Checked:
     box_format = check_choice(op, "fmt", fmt, FORMATS)
     comparison = Comparison(box_format, check_metric(op, metric, METRICS, fmt), 0.0)
     return _check_boxes(op, boxes1, boxes2, comparison, fmt, check_flag(op, "paired", paired))
@@ -168,10 +163,7 @@ def _check_boxes(
     second = check_boxes(op, "boxes2", second, fmt, "..., N" if paired else "..., M")
     batch = _broadcast(op, first.shape, second.shape, 1 if paired else 2)
     shape = batch if paired else (*batch, first.shape[-2], second.shape[-2])
-    dtype = (
-        FLOAT64 if compute_dtype_for(second.dtype) is FLOAT64 else compute_dtype_for(first.dtype)
-    )
-    return ArraySpec(shape, dtype), first, second, comparison, paired
+    return ArraySpec(shape, pair_result_dtype(first, second)), first, second, comparison, paired
 
 
 def _compare(
@@ -189,10 +181,7 @@ def _compare(
     else:
         result = take_output(op, out, shape, spec.dtype, boxes1=first, boxes2=second)
     if result.size:
-        first, second = as_floats(first), as_floats(second)
-        if first.dtype != second.dtype:
-            common = FLOAT64 if FLOAT64 in (first.dtype, second.dtype) else FLOAT32
-            first, second = converted(first, common), converted(second, common)
+        first, second = as_common_floats(first, second)
         if paired:
             first, second = (
                 broadcast_to(boxes, (*shape, boxes.shape[-1])) for boxes in (first, second)

@@ -17,7 +17,7 @@ from cuvision._ops.boxes.formats import check_boxes
 from cuvision.typing import Array, ArrayLike
 
 
-@operation("boxes")
+@operation("boxes", batching="broadcast")
 def clip_boxes_to_image(boxes: ArrayLike, size: tuple[float, float]) -> Array:
     """Clamp each x of xyxy boxes to [0, width], and each y to [0, height].
 

@@ -1,11 +1,21 @@
 """Box formats and overlap metrics."""
 
+import functools
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
+
+import numpy as np
 
 from cuvision._core.checks import check_choice
 from cuvision._core.devices import converted
-from cuvision._core.dtypes import FLOAT32, Array, DType, exact_float_dtype
+from cuvision._core.dtypes import (
+    FLOAT32,
+    FLOAT64,
+    Array,
+    DType,
+    compute_dtype_for,
+    exact_float_dtype,
+)
 
 XYXY, XYWH, CXCYWH, CXCYWHR, XYWHR, XYXYXYXY = range(6)
 FORMATS = {
@@ -25,6 +35,10 @@ SYMMETRIC_METRICS = {"iou": IOU, "ios": IOS, "probiou": PROBIOU}
 METRICS = SYMMETRIC_METRICS | {"ioa": IOA}
 # ProbIoU is positive at any distance. This floor keeps it from underflowing to 0.
 MIN_PROBIOU = 1e-35
+
+# The arguments that get a gradient, in an op that compares two sets of boxes.
+BoxSet: TypeAlias = Literal["boxes1", "boxes2"]
+BOX_SETS = get_args(BoxSet)
 
 
 class Comparison(NamedTuple):
@@ -63,6 +77,27 @@ class Coder(NamedTuple):
     decodes: bool
 
 
+class AxisMap(NamedTuple):
+    """A linear map of the two numbers that an axis-aligned box has for each axis."""
+
+    first_to_first: float
+    second_to_first: float
+    first_to_second: float
+    second_to_second: float
+
+
+# For each axis-aligned format: the matrix that gives an axis's low and high edges, and its inverse.
+_TO_EDGES = {XYXY: [[1, 0], [0, 1]], XYWH: [[1, 0], [1, 1]], CXCYWH: [[1, -0.5], [1, 0.5]]}
+_FROM_EDGES = {XYXY: [[1, 0], [0, 1]], XYWH: [[1, 0], [-1, 1]], CXCYWH: [[0.5, 0.5], [-1, 1]]}
+
+
+@functools.cache
+def gradient_map(source: int, target: int) -> AxisMap:
+    """The transpose of the conversion from `source` to `target`, which takes gradients back."""
+    conversion = np.einsum("ij,jk->ki", _FROM_EDGES[target], _TO_EDGES[source], dtype=float)
+    return AxisMap._make(conversion.ravel().tolist())
+
+
 def check_metric(op: str, metric: Any, choices: Mapping[str, int], fmt: str) -> int:
     code = check_choice(op, "metric", metric, choices)
     if code == PROBIOU and fmt == "xyxyxyxy":
@@ -90,6 +125,21 @@ def check_boxes(op: str, name: str, boxes: Array, fmt: str | None, axes: str) ->
     )
 
 
+def broadcast_boxes(op: str, **sets: Array) -> tuple[int, ...]:
+    """The shape that two [..., 4] arrays broadcast to."""
+    first, second = (boxes.shape for boxes in sets.values())
+    if first == second:
+        return tuple(first)
+    try:
+        return np.broadcast_shapes(first, second)
+    except ValueError:
+        is_by_class = len(first) == 3 and second == (first[0], 4)
+        raise ValueError(
+            f"{op}: the leading axes of {' and '.join(sets)} must broadcast, got {first} and "
+            f"{second}{f'; pass {list(sets)[1]}[:, None]' * is_by_class}"
+        ) from None
+
+
 def _remedy(name: str, shape: tuple[int, ...], width: int, takes_formats: bool) -> str:
     if shape == (width,):
         return f"; for one box pass {name}[None]"
@@ -112,6 +162,26 @@ def _remedy(name: str, shape: tuple[int, ...], width: int, takes_formats: bool) 
 def as_floats(boxes: Array) -> Array:
     """Convert `boxes` to a float dtype that kernels read. Integers stay exact up to 53 bits."""
     return converted(boxes, exact_float_dtype(boxes.dtype))
+
+
+def as_common_floats(first: Array, second: Array) -> tuple[Array, Array]:
+    """`as_floats` of both, in one dtype."""
+    first, second = as_floats(first), as_floats(second)
+    if first.dtype == second.dtype:
+        return first, second
+    common = working_dtype(first, second)
+    return converted(first, common), converted(second, common)
+
+
+def working_dtype(first: Array, second: Array) -> DType:
+    """The type that a kernel computes in, for two sets of boxes. Wide integers take float64."""
+    is_wide = FLOAT64 in (exact_float_dtype(first.dtype), exact_float_dtype(second.dtype))
+    return FLOAT64 if is_wide else FLOAT32
+
+
+def pair_result_dtype(first: Array, second: Array) -> DType:
+    """The dtype of a result from two sets of boxes: float64 if either is, and else float32."""
+    return FLOAT64 if compute_dtype_for(second.dtype) is FLOAT64 else compute_dtype_for(first.dtype)
 
 
 def float_result_dtype(boxes: DType) -> DType:

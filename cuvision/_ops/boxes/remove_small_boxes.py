@@ -16,7 +16,7 @@ from cuvision._ops.boxes.formats import as_floats, check_boxes
 from cuvision.typing import Array, ArrayLike
 
 
-@operation("boxes", values=("min_size",), gives_indices=True)
+@operation("boxes", values=("min_size",), gives_indices=True, has_fixed_shape=False)
 def remove_small_boxes(boxes: ArrayLike, min_size: float) -> Array:
     """Find the xyxy boxes whose width and height are both at least `min_size`.
 

@@ -9,7 +9,7 @@ from cuvision._core.arrays import take_parameter
 from cuvision._core.autocast import geometry_dtype
 from cuvision._core.checks import check_choice, check_flag
 from cuvision._core.devices import backend_for, converted, new_result
-from cuvision._core.dispatch.entries import samples_of, shape_function
+from cuvision._core.dispatch.entries import Batching, samples_of, shape_function
 from cuvision._core.dispatch.operation import operation
 from cuvision._core.dispatch.placeholders import Variable, derived
 from cuvision._core.dispatch.samples import Arguments, SampleData, arguments
@@ -36,7 +36,12 @@ from cuvision._ops.boxes.formats import (
 from cuvision.typing import Array, ArrayLike, BoxFormat
 
 
-@operation("boxes", "matrix", "clip", values=("matrix", "clip"))
+def _batching(arguments: dict[str, Any]) -> Batching:
+    is_one_image = arguments["matrix"].ndim == 2 and getattr(arguments["clip"], "ndim", 1) == 1
+    return "new_batch" if is_one_image and arguments["boxes"].ndim > 1 else "loop"
+
+
+@operation("boxes", "matrix", "clip", values=("matrix", "clip"), batching=_batching)
 def transform_boxes(
     boxes: ArrayLike,
     matrix: ArrayLike,

@@ -22,7 +22,12 @@ from cuvision._ops.boxes.formats import as_floats
 from cuvision.typing import Array, ArrayLike, Origin
 
 
-@operation("points", "matrix", values=("matrix",))
+@operation(
+    "points",
+    "matrix",
+    values=("matrix",),
+    batching=lambda arguments: "new_batch" if arguments["matrix"].ndim == 2 else "loop",
+)
 def transform_points(
     points: ArrayLike, matrix: ArrayLike, *, inverse: bool = False, origin: Origin = "corner"
 ) -> Array:

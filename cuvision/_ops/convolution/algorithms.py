@@ -58,7 +58,7 @@ class Conv2dAlgorithms:
     weight: tuple[str, ...]
 
 
-@operation("input", "weight", gives_indices=True)
+@operation("input", "weight", gives_indices=True, gives_arrays=False)
 def conv2d_algorithms(
     input: ArrayLike,
     weight: ArrayLike,

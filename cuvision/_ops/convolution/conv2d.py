@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias, get_args
 from cuvision._core.backward import backward_of, check_grad_output, new_gradients
 from cuvision._core.checks import check_flag, check_integer
 from cuvision._core.devices import backend_for, new_result
-from cuvision._core.dispatch.entries import samples_of, shape_function
+from cuvision._core.dispatch.entries import by_rank, samples_of, shape_function
 from cuvision._core.dispatch.operation import operation
 from cuvision._core.dispatch.samples import CHANNELS, Arguments, SampleData, arguments
 from cuvision._core.dispatch.specs import ArraySpec
@@ -29,7 +29,12 @@ _Differentiable: TypeAlias = Literal["input", "weight", "bias"]
 _DIFFERENTIABLE = get_args(_Differentiable)
 
 
-@operation(*_DIFFERENTIABLE, differentiable=_DIFFERENTIABLE)
+@operation(
+    *_DIFFERENTIABLE,
+    differentiable=_DIFFERENTIABLE,
+    batching=by_rank("input", 4),
+    unbatched=("weight", "bias"),
+)
 def conv2d(
     input: ArrayLike,
     weight: ArrayLike,

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias, get_args
 from cuvision._core.backward import backward_of, check_grad_output, new_gradients
 from cuvision._core.checks import check_flag
 from cuvision._core.devices import as_readable, backend_for, new_result
-from cuvision._core.dispatch.entries import samples_of, shape_function
+from cuvision._core.dispatch.entries import by_rank, samples_of, shape_function
 from cuvision._core.dispatch.operation import operation
 from cuvision._core.dispatch.samples import CHANNELS, Arguments, SampleData, arguments
 from cuvision._core.dispatch.specs import ArraySpec
@@ -35,7 +35,7 @@ _DIFFERENTIABLE = get_args(_Differentiable)
 @operation(
     *_DIFFERENTIABLE,
     differentiable=_DIFFERENTIABLE,
-    batching=lambda arrays: "batch" if arrays["input"].ndim == 4 else "loop",
+    batching=by_rank("input", 4),
     unbatched=("weight", "bias"),
 )
 def deform_conv2d(

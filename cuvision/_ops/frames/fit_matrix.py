@@ -20,7 +20,7 @@ from cuvision._ops.frames.fits import FEWEST_POINTS, KINDS, PERSPECTIVE, Fit
 from cuvision.typing import Array, ArrayLike, MatrixKind, Origin
 
 
-@operation("source", "target", values=("source", "target"))
+@operation("source", "target", values=("source", "target"), batching="broadcast")
 def fit_matrix(
     source: ArrayLike,
     target: ArrayLike,

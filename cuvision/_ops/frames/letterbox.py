@@ -30,7 +30,12 @@ from cuvision.typing import ArrayLike, DTypeLike, Layout, ResizeMode
 _GREY = 114  # what YOLO models were trained with
 
 
-@frame_op("fill", "scale", "offset")
+@frame_op(
+    "fill",
+    "scale",
+    "offset",
+    batching=lambda arguments: "batch" if getattr(arguments["input"], "ndim", 0) == 4 else "loop",
+)
 def letterbox(
     input: ArrayLike,
     size: int | Sequence[int],

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from cuvision._core.checks import check_size, is_sequence
-from cuvision._core.dispatch.entries import samples_of, shape_function
+from cuvision._core.dispatch.entries import by_rank, samples_of, shape_function
 from cuvision._core.dispatch.samples import SIDE, Arguments, SampleData, arguments
 from cuvision._core.dispatch.specs import ArraySpec
 from cuvision._ops.frames.filters import NEAREST, Filter, check_filter
@@ -21,7 +21,7 @@ from cuvision._ops.sampling.shared import check_storing
 from cuvision.typing import Array, ArrayLike, DTypeLike, Layout, ResizeMode
 
 
-@frame_op("scale", "offset")
+@frame_op("scale", "offset", batching=by_rank("input", 4))
 def resize(
     input: ArrayLike,
     size: Sequence[int],

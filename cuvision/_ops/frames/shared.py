@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from cuvision._core.devices import backend_for
-from cuvision._core.dispatch.entries import Function
+from cuvision._core.dispatch.entries import Batching, Function
 from cuvision._core.dispatch.operation import operation
 from cuvision._core.dispatch.samples import SIDE, SampleData
 from cuvision._core.dispatch.specs import ArraySpec
@@ -18,7 +18,11 @@ from cuvision._ops.sampling.pixel_transform import PixelTransform
 from cuvision._ops.sampling.shared import Storing, take_result
 
 
-def frame_op(*values: str, **array_lists: Callable[[Any], bool]) -> Callable[[Function], Function]:
+def frame_op(
+    *values: str,
+    batching: Batching | Callable[[dict[str, Any]], Batching] = "loop",
+    **array_lists: Callable[[Any], bool],
+) -> Callable[[Function], Function]:
     """`operation` for an op on frames. `values` names the arguments that may be on the host."""
     return operation(
         "input",
@@ -27,6 +31,8 @@ def frame_op(*values: str, **array_lists: Callable[[Any], bool]) -> Callable[[Fu
         values=values,
         array_lists={"input": is_frame_list, **array_lists},
         takes_integers=True,
+        batching=batching,
+        unbatched=tuple(name for name in values if name in ("fill", "scale", "offset")),
     )
 
 

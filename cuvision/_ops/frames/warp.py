@@ -8,7 +8,7 @@ import numpy as np
 from cuvision._core.arrays import take_parameter
 from cuvision._core.checks import check_flag, check_size
 from cuvision._core.devices import backend_for, converted
-from cuvision._core.dispatch.entries import samples_of, shape_function
+from cuvision._core.dispatch.entries import Batching, samples_of, shape_function
 from cuvision._core.dispatch.placeholders import Variable, derived
 from cuvision._core.dispatch.samples import SIDE, Arguments, SampleData, arguments
 from cuvision._core.dispatch.specs import ArraySpec
@@ -29,7 +29,14 @@ from cuvision._ops.sampling.shared import check_pixels, check_storing, resample
 from cuvision.typing import Array, ArrayLike, DTypeLike, Interpolation, Layout, PaddingMode
 
 
-@frame_op("matrix", "indices", "fill", "scale", "offset")
+def _batching(arguments: dict[str, Any]) -> Batching:
+    images, matrices = getattr(arguments["input"], "shape", ()), arguments["matrix"].shape
+    if arguments["indices"] is None and len(images) == len(matrices) + 1:
+        return "new_batch" if len(images) == 3 else "batch" if images[0] == matrices[0] else "loop"
+    return "loop"
+
+
+@frame_op("matrix", "indices", "fill", "scale", "offset", batching=_batching)
 def warp(
     input: ArrayLike,
     matrix: ArrayLike,

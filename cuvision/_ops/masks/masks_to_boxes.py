@@ -13,7 +13,7 @@ from cuvision._ops.masks.params import take_masks
 from cuvision.typing import Array, ArrayLike
 
 
-@operation("masks", gives_indices=True)
+@operation("masks", gives_indices=True, batching="batch")
 def masks_to_boxes(masks: ArrayLike) -> Array:
     """The xyxy bounding box of each mask's non-zero pixels.
 

@@ -16,7 +16,7 @@ from cuvision._ops.masks.params import BOOL, Stretch, check_image_size, check_ma
 from cuvision.typing import Array, ArrayLike
 
 
-@operation("masks", "boxes", values=("threshold",), gives_indices=True)
+@operation("masks", "boxes", values=("threshold",), gives_indices=True, batching="new_batch")
 def paste_masks(
     masks: ArrayLike, boxes: ArrayLike, size: int | tuple[int, int], *, threshold: float = 0.5
 ) -> Array:

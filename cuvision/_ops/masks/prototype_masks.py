@@ -9,7 +9,7 @@ import numpy as np
 from cuvision._core.arrays import take_arrays
 from cuvision._core.checks import check_number, check_threshold
 from cuvision._core.devices import backend_for, converted, zeroed_result
-from cuvision._core.dispatch.entries import samples_of, shape_function
+from cuvision._core.dispatch.entries import Batching, samples_of, shape_function
 from cuvision._core.dispatch.operation import operation
 from cuvision._core.dispatch.placeholders import Variable, derived
 from cuvision._core.dispatch.samples import Arguments, SampleData, arguments
@@ -26,6 +26,13 @@ from cuvision._ops.masks.params import (
 from cuvision.typing import Array, ArrayLike
 
 
+def _batching(arguments: dict[str, Any]) -> Batching:
+    is_one_image = (
+        arguments["prototypes"].ndim == 3 and getattr(arguments["matrix"], "ndim", 2) == 2
+    )
+    return "new_batch" if is_one_image else "loop"
+
+
 @operation(
     "prototypes",
     "coefficients",
@@ -33,6 +40,7 @@ from cuvision.typing import Array, ArrayLike
     "matrix",
     values=("matrix", "threshold"),
     gives_indices=True,
+    batching=_batching,
 )
 def prototype_masks(
     prototypes: ArrayLike,

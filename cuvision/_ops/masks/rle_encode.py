@@ -16,7 +16,7 @@ from cuvision._ops.masks.params import take_masks
 from cuvision.typing import Array, ArrayLike, RunLengths
 
 
-@operation("masks", gives_indices=True)
+@operation("masks", gives_indices=True, gives_arrays=False)
 def rle_encode(masks: ArrayLike) -> list[RunLengths]:
     """Encode masks for a COCO results file.
 

@@ -34,7 +34,15 @@ _Differentiable: TypeAlias = Literal["input", "weight", "bias"]
 _DIFFERENTIABLE = get_args(_Differentiable)
 
 
-@operation("input", *_PER_CHANNEL, values=("momentum",), differentiable=_DIFFERENTIABLE)
+@operation(
+    "input",
+    *_PER_CHANNEL,
+    values=("momentum",),
+    differentiable=_DIFFERENTIABLE,
+    updates=lambda arguments: _STATISTICS if arguments.get("training") else (),
+    batching=lambda arguments: "loop" if arguments["training"] else "batch",
+    unbatched=_PER_CHANNEL,
+)
 def batch_norm(
     input: ArrayLike,
     running_mean: ArrayLike | None,

@@ -5,7 +5,7 @@ from typing import Any
 
 from cuvision._core.backward import backward_of
 from cuvision._core.checks import check_flag
-from cuvision._core.dispatch.entries import samples_of, shape_function
+from cuvision._core.dispatch.entries import by_rank, samples_of, shape_function
 from cuvision._core.dispatch.operation import operation
 from cuvision._core.dispatch.specs import ArraySpec
 from cuvision._core.dtypes import INDEX
@@ -14,7 +14,7 @@ from cuvision._ops.pooling.params import Divisor
 from cuvision.typing import Array, ArrayLike, Layout
 
 
-@operation("input", differentiable=("input",))
+@operation("input", differentiable=("input",), batching=by_rank("input", 4))
 def max_pool2d(
     input: ArrayLike,
     kernel_size: int | Sequence[int],

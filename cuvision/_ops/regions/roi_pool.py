@@ -18,7 +18,7 @@ from cuvision._ops.regions.shared import (
 from cuvision.typing import Array, ArrayLike, Layout
 
 
-@region_op()
+@region_op(reads_images=True)
 def roi_pool(
     input: ArrayLike,
     boxes: ArrayLike | Sequence[ArrayLike],

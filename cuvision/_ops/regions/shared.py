@@ -45,9 +45,12 @@ class RegionCall(NamedTuple):
 
 
 def region_op(
-    images: str = "input", width: int = 4, **fields: Any
+    images: str = "input", width: int = 4, reads_images: bool = False, **fields: Any
 ) -> Callable[[Function], Function]:
-    """`operation`, for an op that takes `images`, boxes of `width` numbers, and `out`."""
+    """`operation`, for an op that takes `images`, boxes of `width` numbers, and `out`.
+
+    `reads_images` says whether its backward does.
+    """
     array_lists: dict[str, Callable[[Any], bool]] = {
         "boxes": lambda boxes: is_list_per_image(boxes, width)
     }
@@ -59,6 +62,7 @@ def region_op(
         "out",
         array_lists=array_lists,
         differentiable=(images,),
+        shape_only=() if reads_images else (images,),
         # Only [B, L, 4] boxes have the images' batch axis.
         batching=lambda arrays: "batch" if getattr(arrays["boxes"], "ndim", 0) == 3 else "loop",
         **fields,

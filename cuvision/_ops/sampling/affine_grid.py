@@ -17,7 +17,7 @@ from cuvision._ops.sampling.modes import check_align_corners
 from cuvision.typing import Array, ArrayLike
 
 
-@operation("theta", differentiable=("theta",), batching=lambda _: "batch_and_size")
+@operation("theta", differentiable=("theta",), shape_only=("theta",), batching="batch_and_size")
 def affine_grid(theta: ArrayLike, size: Sequence[int], align_corners: bool | None = None) -> Array:
     """The grid with which `grid_sample` applies affine matrices, in normalised coordinates.
 

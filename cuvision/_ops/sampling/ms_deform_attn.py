@@ -30,7 +30,7 @@ _Differentiable: TypeAlias = Literal["value", "sampling_locations", "attention_w
 _DIFFERENTIABLE = get_args(_Differentiable)
 
 
-@operation(*_DIFFERENTIABLE, differentiable=_DIFFERENTIABLE, batching=lambda _: "batch")
+@operation(*_DIFFERENTIABLE, differentiable=_DIFFERENTIABLE, batching="batch")
 def ms_deform_attn(
     value: ArrayLike,
     spatial_shapes: Sequence[Sequence[int]],

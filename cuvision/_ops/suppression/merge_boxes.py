@@ -25,7 +25,7 @@ from cuvision.typing import Array, ArrayLike, Metric
 _IS_WEIGHTED = {"union": False, "weighted": True}
 
 
-@operation("boxes", "scores", "idxs", values=("iou_threshold",))
+@operation("boxes", "scores", "idxs", values=("iou_threshold",), has_fixed_shape=False)
 def merge_boxes(
     boxes: ArrayLike,
     scores: ArrayLike,

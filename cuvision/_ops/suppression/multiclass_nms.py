@@ -41,7 +41,7 @@ _IMAGE_LIMIT = 2**24  # each image takes a GPU block, and ROCm launches no more 
     "score_threshold",
     "objectness",
     values=("iou_threshold", "score_threshold"),
-    batching=lambda _: "batch",
+    batching="batch",
     unbatched=("score_threshold",),
     static_floats=("score_threshold",),
 )

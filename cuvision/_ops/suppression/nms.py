@@ -25,7 +25,7 @@ _KEPT = ArraySpec((None,), INDEX)
 _SAMPLE_COUNTS = 100, 1300  # the CPU builds a tree for the second, but not for the first
 
 
-@operation("boxes", "scores", values=("iou_threshold",), gives_indices=True)
+@operation("boxes", "scores", values=("iou_threshold",), gives_indices=True, has_fixed_shape=False)
 def nms(
     boxes: ArrayLike,
     scores: ArrayLike,
@@ -78,7 +78,9 @@ def nms(
     return _suppress(*_check(op, boxes, scores, iou_threshold, fmt, metric, method, max_detections))
 
 
-@operation("boxes", "scores", "idxs", values=("iou_threshold",), gives_indices=True)
+@operation(
+    "boxes", "scores", "idxs", values=("iou_threshold",), gives_indices=True, has_fixed_shape=False
+)
 def batched_nms(
     boxes: ArrayLike,
     scores: ArrayLike,

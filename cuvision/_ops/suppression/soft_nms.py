@@ -19,7 +19,13 @@ from cuvision.typing import Array, ArrayLike, BoxFormat
 _IS_LINEAR = {"gaussian": False, "linear": True}
 
 
-@operation("boxes", "scores", "idxs", values=("sigma", "iou_threshold", "score_threshold"))
+@operation(
+    "boxes",
+    "scores",
+    "idxs",
+    values=("sigma", "iou_threshold", "score_threshold"),
+    has_fixed_shape=False,
+)
 def soft_nms(
     boxes: ArrayLike,
     scores: ArrayLike,

@@ -16,12 +16,12 @@ from tests.ops.boxes.helpers import (
     metric_for,
     shape_variants,
 )
-from tests.ops.boxes.reference import box_coder, polygons
+from tests.ops.boxes.reference import box_coder, gradients, polygons
 from tests.ops.boxes.reference import boxes as reference
 from tests.ops.boxes.reference.transform_boxes import transform_boxes, transform_points
-from tests.support.cases import GpuCall, Kernel, gives
+from tests.support.cases import GpuCall, Kernel, gives, gradient
 from tests.support.draws import Call
-from tests.support.helpers import noise
+from tests.support.helpers import assert_sums, noise
 from tests.support.scenes import SHIFTS, TILT, scene
 from tests.support.variants import COMPUTE_NAMES, FLOAT_NAMES, combinations, is_wide
 
@@ -41,6 +41,22 @@ def _iou_case(options):
     op = cuvision.complete_box_iou if options["PENALISED"] else plain
     expected = reference.box_iou(boxes, boxes[:9], fmt, metric)
     return gives(expected, op, boxes, boxes[:9], rounded_to=compute_dtype_for(boxes.dtype))
+
+
+def _iou_backward_case(options):
+    (boxes, fmt), metric = boxes_for(options, 300), metric_for(options)
+    first, second = boxes[:37], boxes[::-1]
+
+    def check(backend):
+        for others, paired in ((second, False), (second[:37], True)):
+            grads = noise(37, len(others))[:, 0] if paired else noise(37, len(others))
+            op = partial(cuvision.box_iou_backward, fmt=fmt, metric=metric, paired=paired)
+            expected = op(grads, first.astype("f8"), others.astype("f8"))
+            record = backend.call(op, grads, first, others)
+            for pair in zip(vars(record).values(), vars(expected).values(), strict=True):
+                assert_sums(*pair, boxes.dtype)
+
+    return check
 
 
 def _transform_case(options):
@@ -81,6 +97,9 @@ KERNELS = {
         ],
         _iou_case,
     ),
+    "boxes/box_iou_backward": Kernel(
+        [options for options in shape_variants() if options["WIDTH"] < 8], _iou_backward_case
+    ),
     "boxes/clip_boxes_to_image": Kernel(
         _BY_DTYPE, _as_on_the_cpu(cuvision.clip_boxes_to_image, (50, 70))
     ),
@@ -94,6 +113,30 @@ GPU_CALLS = {
     "box_iou": GpuCall(cuvision.box_iou, _BOXES, scene(20), counts=_ONE_LAUNCH, mixes_devices=True),
     "box_iou-mixed": GpuCall(
         cuvision.box_iou, _INTEGERS, scene(20).reshape(2, 10, 4), mixes_devices=True
+    ),
+    "box_iou_backward": GpuCall(
+        gradient(cuvision.box_iou_backward, "boxes1"),
+        noise(30, 20),
+        _BOXES,
+        scene(20),
+        counts=_ONE_LAUNCH,
+        mixes_devices=True,
+    ),
+    "box_iou_backward-parts": GpuCall(
+        gradient(cuvision.box_iou_backward, "boxes2"), noise(300, 30), scene(300), _BOXES
+    ),
+    "box_iou_backward-paired": GpuCall(
+        gradient(cuvision.box_iou_backward, "boxes1", paired=True),
+        noise(30),
+        _BOXES,
+        _BOXES + 1,
+        counts=_ONE_LAUNCH,
+    ),
+    "box_convert_backward": GpuCall(
+        cuvision.box_convert_backward, noise(30, 4), _BOXES, "xyxy", "xywh", counts=_ONE_LAUNCH
+    ),
+    "decode_boxes_backward": GpuCall(
+        cuvision.decode_boxes_backward, noise(30, 4), noise(30, 4), _BOXES / 128, counts=_ONE_LAUNCH
     ),
     "transform_boxes": GpuCall(
         lambda boxes: cuvision.transform_boxes(boxes, SHIFTS[0]), _BOXES, counts=_ONE_LAUNCH
@@ -133,6 +176,9 @@ GPU_CALLS = {
 
 THREADED = {
     "box_iou": lambda: cuvision.box_iou(scene(1500), scene(1100)),
+    "box_iou_backward": lambda: cuvision.box_iou_backward(
+        noise(1500, 1100), scene(1500), scene(1100)
+    ),
     "decode_boxes": lambda: cuvision.decode_boxes(noise(3, 50_001, 4), scene(50_001)),
     "transform_points": lambda: cuvision.transform_points(noise(2, 100_001, 3), SHIFTS),
 }
@@ -237,7 +283,41 @@ def _draw_coded(name, draw):
     return Call(getattr(cuvision, name), arguments, expected, compute_dtype_for(anchors.dtype))
 
 
+def _draw_box_iou_backward(draw):
+    options = {"fmt": draw.choice(UPRIGHT + TURNED), "paired": draw.flag()}
+    options["metric"] = draw.choice(["iou", "ios", "ioa", "probiou"])
+    shape = *draw.lengths(draw.randint(0, 2), 2), draw.choice([0, 1, 3])
+    first = drawn_boxes(draw, *shape, fmt=options["fmt"])
+    second = drawn_boxes(draw, shape[-1] if options["paired"] else 2, fmt=options["fmt"])
+    if options["fmt"] in TURNED:  # the reference's differences need edges that do not coincide
+        first[..., 4], second[..., 4] = 20, 57
+        second[..., 2:4] = second[..., 2:4] * 0 + [3, 13]
+    grads = draw.data(*shape, *second.shape[: not options["paired"]], may_be_special=False)
+    expected = lambda: gradients.box_iou_backward(grads, first, second, **options)
+    arguments = {"grad_output": grads, "boxes1": first, "boxes2": second, **options}
+    return Call(cuvision.box_iou_backward, arguments, expected, draw.real, slack=1e-7)
+
+
+def _draw_box_convert_backward(draw):
+    boxes, formats = drawn_boxes(draw, *_batch(draw)), draw.choices(UPRIGHT, k=2)
+    grads = draw.data(*boxes.shape, may_be_special=False)
+    arguments = {"grad_output": grads, "boxes": boxes, "in_fmt": formats[0], "out_fmt": formats[1]}
+    expected = lambda: [gradients.box_convert_backward(grads, *formats)]
+    return Call(cuvision.box_convert_backward, arguments, expected, draw.real)
+
+
+def _draw_decode_boxes_backward(draw):
+    forward = _draw_coded("decode_boxes", draw)
+    grads = draw.data(*forward.arguments["deltas"].shape, may_be_special=False)
+    arguments = {"grad_output": grads, **forward.arguments}
+    expected = lambda: [gradients.decode_boxes_backward(**arguments)]
+    return Call(cuvision.decode_boxes_backward, arguments, expected, forward.real, slack=1e-7)
+
+
 PROPERTIES = {
+    "box_iou_backward": _draw_box_iou_backward,
+    "box_convert_backward": _draw_box_convert_backward,
+    "decode_boxes_backward": _draw_decode_boxes_backward,
     "box_area": _draw_box_area,
     "box_convert": _draw_box_convert,
     "box_iou": _draw_box_iou,

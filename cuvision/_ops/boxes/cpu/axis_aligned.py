@@ -71,6 +71,15 @@ def ratio_or_zero(numerator: Vector, denominator: Vector) -> Vector:
 
 
 @inline
+def times_share_below(amount: Vector, value: Vector, bound: Vector) -> Vector:
+    """`amount` times the derivative of ``minimum(value, bound)`` in `value`.
+
+    A tie counts half, as in torch's and JAX's autograd.
+    """
+    return where(value < bound, amount, where(value == bound, amount * 0.5, 0))
+
+
+@inline
 def single_area(first_area: Vector, second_area: Vector, metric: int) -> Vector:
     """The divisor of the metrics that do not divide by the union."""
     if metric == IOS:

@@ -1,6 +1,8 @@
 """Boxes to deltas, and back. The twin of ``box_coder.cu``."""
 
 import functools
+from collections.abc import Callable
+from typing import Any
 
 from cuvision._core.dtypes import Array
 from cuvision._cpu.jit import Input, Output, Static, chooser, inline, kernel
@@ -18,10 +20,19 @@ Pair = tuple[Vector, Vector]  # of one axis: two edges, or a shift and a log sca
 
 def code_boxes(coder: Coder, data: Array, anchors: Array, out: Array) -> None:
     """Fill `out` from boxes or deltas. All three arrays are [B, N, 4]."""
-    if len(out) > out.shape[1] < _LANES:  # vectorise along the longer axis
-        data, anchors, out = data.swapaxes(0, 1), anchors.swapaxes(0, 1), out.swapaxes(0, 1)
-    batch, count, _ = out.shape
-    work = functools.partial(_code, data, anchors, coder, out, coder.decodes)
+    _run(_code, (data, anchors, out), coder, coder.decodes)
+
+
+def decode_boxes_backward(coder: Coder, *arrays: Array) -> None:
+    """From the boxes' gradient, the deltas and the anchors, fill the deltas' gradient."""
+    _run(_differentiate, arrays, coder)
+
+
+def _run(kernel: Callable[..., None], arrays: tuple[Array, ...], *options: Any) -> None:
+    if len(arrays[0]) > arrays[0].shape[1] < _LANES:  # vectorise along the longer axis
+        arrays = tuple(array.swapaxes(0, 1) for array in arrays)
+    batch, count, _ = arrays[0].shape
+    work = functools.partial(kernel, *arrays, *options)
     parallel_for(work, 0, batch * -(-count // _LANES), batch * count * _COST_PER_BOX)
 
 
@@ -36,9 +47,14 @@ def _encode(edges: Pair, anchor: Pair, weights: tuple[float, float], _: float) -
 def _decode(deltas: Pair, anchor: Pair, weights: tuple[float, float], limit: float) -> Pair:
     anchor_side, log_scale = anchor[1] - anchor[0], deltas[1] / weights[1]
     centre = deltas[0] / weights[0] * anchor_side + (anchor[0] + anchor_side * 0.5)
-    scale = where(log_scale == log_scale, exp(minimum(log_scale, limit)), log_scale)
-    half = scale * anchor_side * 0.5
+    half = _half_side(log_scale, anchor_side, limit)
     return centre - half, centre + half
+
+
+@inline
+def _half_side(log_scale: Vector, anchor_side: Vector, limit: float) -> Vector:
+    scale = where(log_scale == log_scale, exp(minimum(log_scale, limit)), log_scale)
+    return scale * anchor_side * 0.5
 
 
 _coder_for = chooser({False: _encode, True: _decode})
@@ -46,19 +62,48 @@ _coder_for = chooser({False: _encode, True: _decode})
 
 @kernel
 def _code(
-    data: Input, anchors: Input, coder: Coder, out: Output, decodes: Static, start: int, stop: int
+    data: Input, anchors: Input, out: Output, coder: Coder, decodes: Static, start: int, stop: int
 ) -> None:
     """Fill groups [start, stop) of `_LANES` boxes. Groups are numbered across the whole batch."""
-    count = out.shape[1]
     weights = (coder.x_weight, coder.width_weight), (coder.y_weight, coder.height_weight)
-    for vector in range(start, stop):
-        image, first = divmod(vector, (count + _LANES - 1) // _LANES)
-        indices = minimum(lane_numbers(_LANES) + first * _LANES, count - 1)
+    for group in range(start, stop):
+        image, indices = _locate(group, out.shape[1])
         for axis in range(2):
             given, anchor = _read(data, image, indices, axis), _read(anchors, image, indices, axis)
             results = _coder_for(decodes)(given, anchor, weights[axis], coder.max_log_scale)
-            scatter(out, (image, 0, axis), indices * out.strides[1], results[0])
-            scatter(out, (image, 0, axis + 2), indices * out.strides[1], results[1])
+            _write(out, image, indices, axis, results)
+
+
+@kernel
+def _differentiate(
+    grads: Input, deltas: Input, anchors: Input, out: Output, coder: Coder, start: int, stop: int
+) -> None:
+    weights = (coder.x_weight, coder.width_weight), (coder.y_weight, coder.height_weight)
+    for group in range(start, stop):
+        image, indices = _locate(group, out.shape[1])
+        for axis in range(2):
+            low, high = _read(grads, image, indices, axis)
+            anchor = _read(anchors, image, indices, axis)
+            anchor_side = anchor[1] - anchor[0]
+            log_scale = _read(deltas, image, indices, axis)[1] / weights[axis][1]
+            half = _half_side(log_scale, anchor_side, coder.max_log_scale)
+            of_scale = (high - low) * half / weights[axis][1]
+            of_shift = (low + high) * anchor_side / weights[axis][0]
+            is_cut = log_scale > coder.max_log_scale
+            _write(out, image, indices, axis, (of_shift, where(is_cut, 0, of_scale)))
+
+
+@inline
+def _locate(group: int, count: int) -> tuple[int, Vector]:
+    """A group's image, and its boxes. The last group of an image repeats the last box."""
+    image, first = divmod(group, (count + _LANES - 1) // _LANES)
+    return image, minimum(lane_numbers(_LANES) + first * _LANES, count - 1)
+
+
+@inline
+def _write(boxes: Array, image: int, indices: Vector, axis: int, values: Pair) -> None:
+    scatter(boxes, (image, 0, axis), indices * boxes.strides[1], values[0])
+    scatter(boxes, (image, 0, axis + 2), indices * boxes.strides[1], values[1])
 
 
 @inline

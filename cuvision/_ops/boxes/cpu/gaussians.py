@@ -1,5 +1,7 @@
 """Boxes as Gaussians, for ProbIoU. The twin of ``gaussians.cuh``, which explains the method."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from cuvision._core.dtypes import Array
@@ -27,16 +29,26 @@ def _centre_offset(shape: Shape) -> Shape:
 
 
 @inline
-def _squared_offset(shape: Shape, x: Vector, y: Vector, scale: Vector) -> Vector:
+def _scaled_offset(shape: Shape, x: Vector, y: Vector, scale: Vector) -> tuple[Vector, Vector]:
     """The offset (x, y) in the box's frame, with each part scaled by the other half side."""
     half_width, half_height, _, cos, sin = shape[7:12]
-    along = (x * cos - y * sin) * (half_height * scale)
-    across = (x * sin + y * cos) * (half_width * scale)
-    return along * along + across * across
+    return (x * cos - y * sin) * (half_height * scale), (x * sin + y * cos) * (half_width * scale)
+
+
+class GaussianPair(NamedTuple):
+    """The terms that ProbIoU and its gradient share."""
+
+    scale: Vector
+    cos: Vector  # of the angle between the boxes
+    sin: Vector
+    mismatch: Vector  # E
+    first_offset: tuple[Vector, Vector]  # the `_scaled_offset` between the centres, in each frame
+    second_offset: tuple[Vector, Vector]
+    exponent: Vector  # -Q
 
 
 @inline
-def probiou(first: Shape, second: Shape) -> Vector:
+def pair_of(first: Shape, second: Shape) -> GaussianPair:
     x1, y1, a1, b1, _, cos1, sin1 = first[5:12]
     x2, y2, a2, b2, _, cos2, sin2 = second[5:12]
     scale = first[14] * second[14] * 2
@@ -47,10 +59,21 @@ def probiou(first: Shape, second: Shape) -> Vector:
 
     offsets = _centre_offset(first), _centre_offset(second)
     x, y = x1 - x2 + (offsets[0][0] - offsets[1][0]), y1 - y2 + (offsets[0][1] - offsets[1][1])
-    squared = _squared_offset(first, x, y, scale) + _squared_offset(second, x, y, scale)
-    exponent = squared * -0.75 / (1 + mismatch)
+    one, two = _scaled_offset(first, x, y, scale), _scaled_offset(second, x, y, scale)
+    squared = (one[0] * one[0] + one[1] * one[1]) + (two[0] * two[0] + two[1] * two[1])
+    return GaussianPair(scale, cos, sin, mismatch, one, two, squared * -0.75 / (1 + mismatch))
 
-    root = square_root(1 + mismatch)
-    hellinger = square_root((mismatch / (root + 1) - expm1(exponent)) / root)
-    result = minimum(maximum(exp(exponent) / (root + root * hellinger), MIN_PROBIOU), 1)
-    return where((first[14] < np.inf) & (second[14] < np.inf), result, 0)
+
+@inline
+def hellinger_distance(pair: GaussianPair, root: Vector) -> Vector:
+    """`root` is the square root of 1 + E."""
+    return square_root((pair.mismatch / (root + 1) - expm1(pair.exponent)) / root)
+
+
+@inline
+def probiou(first: Shape, second: Shape) -> Vector:
+    pair = pair_of(first, second)
+    root = square_root(1 + pair.mismatch)
+    result = exp(pair.exponent) / (root + root * hellinger_distance(pair, root))
+    is_valid = (first[14] < np.inf) & (second[14] < np.inf)
+    return where(is_valid, minimum(maximum(result, MIN_PROBIOU), 1), 0)

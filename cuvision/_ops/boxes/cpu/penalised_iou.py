@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from cuvision._cpu.jit import inline
-from cuvision._cpu.simd.math import arctan2, epsilon
+from cuvision._cpu.simd.math import arctan, epsilon
 from cuvision._cpu.simd.vectors import (
     Vector,
     all_lanes,
@@ -20,15 +20,14 @@ from cuvision._ops.boxes.cpu.axis_aligned import Shape, intersection, ratio_or_z
 from cuvision._ops.boxes.formats import COMPLETE, GENERALIZED, Comparison
 
 # Only inverted boxes come near this limit: their enclosing box can be far smaller than they are.
-_MAX_PENALTY = 1e38
+MAX_PENALTY = 1e38
 
 
 @inline
 def aspect_angle(boxes: Shape) -> Vector:
     """``atan(width / height)``, or 0 if the width is 0. The sides are halved to avoid overflow."""
     width, height = boxes[2] * 0.5 - boxes[0] * 0.5, boxes[3] * 0.5 - boxes[1] * 0.5
-    tangent = where(width == 0, width, width / height)
-    return arctan2(tangent, width * 0 + 1)
+    return arctan(where(width == 0, width, width / height))
 
 
 @inline
@@ -43,7 +42,7 @@ def penalised_iou(
     inter, union, numerator, denominator = _terms(first, second, comparison.metric, eps)
     iou, penalty = inter / union, numerator / denominator
     # One test finds a division by zero, an overflow, or a penalty that is out of range.
-    if not all_lanes(magnitude(penalty + (iou + union + denominator) * 0) < _MAX_PENALTY):
+    if not all_lanes(magnitude(penalty + (iou + union + denominator) * 0) < MAX_PENALTY):
         iou, penalty = _guarded_ratios(first, second, comparison.metric, eps)
     result = iou - penalty
     if comparison.metric == COMPLETE:
@@ -58,10 +57,10 @@ def _guarded_ratios(first: Shape, second: Shape, metric: int, eps: Any) -> tuple
     terms = _terms(first, second, metric, eps)
     # The ratios do not depend on scale, and at this scale no product of finite sides overflows.
     scale = cast(2.0**-68 if epsilon(eps) > 1e-10 else 2.0**-516, eps)
-    rescaled = _terms(_scaled(first, scale), _scaled(second, scale), metric, eps * scale * scale)
+    rescaled = _terms(scaled(first, scale), scaled(second, scale), metric, eps * scale * scale)
     fits = (terms[1] + terms[2] + terms[3]) * 0 == 0
     inter, union, numerator, denominator = where_each(fits, terms, rescaled)
-    penalty = maximum(minimum(ratio_or_zero(numerator, denominator), _MAX_PENALTY), -_MAX_PENALTY)
+    penalty = maximum(minimum(ratio_or_zero(numerator, denominator), MAX_PENALTY), -MAX_PENALTY)
     return ratio_or_zero(inter, union) + union * 0, penalty
 
 
@@ -81,5 +80,5 @@ def _terms(first: Shape, second: Shape, metric: int, eps: Any) -> Shape:
 
 
 @inline
-def _scaled(boxes: Shape, scale: Any) -> Shape:
+def scaled(boxes: Shape, scale: Any) -> Shape:
     return boxes[0] * scale, boxes[1] * scale, boxes[2] * scale, boxes[3] * scale

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from cuvision._core.allocation import aligned_empty
+from cuvision._core.devices import new_result
 from cuvision._core.dtypes import INDEX, Array, DType, compute_dtype_for
 from cuvision._cpu.jit import DenseOutput, Input, kernel
 from cuvision._cpu.simd.math import arctan2, cos_sin, wrap_degrees
@@ -26,7 +26,16 @@ from cuvision._cpu.simd.vectors import (
 )
 from cuvision._cpu.threads import parallel_for
 from cuvision._ops.boxes.cpu.axis_aligned import cross, read_four
-from cuvision._ops.boxes.formats import CXCYWH, CXCYWHR, WIDTHS, XYWH, XYXY, XYXYXYXY
+from cuvision._ops.boxes.formats import (
+    CXCYWH,
+    CXCYWHR,
+    WIDTHS,
+    XYWH,
+    XYXY,
+    XYXYXYXY,
+    AxisMap,
+    gradient_map,
+)
 
 _COST_PER_NUMBER = 0.6  # nanoseconds
 
@@ -42,7 +51,7 @@ def _map_boxes(
 
     Return its results as a [..., *item_shape] array.
     """
-    result = aligned_empty((*boxes.shape[:-1], *item_shape), dtype)
+    result = new_result(boxes, (*boxes.shape[:-1], *item_shape), dtype)
     rows, out = boxes.reshape(-1, boxes.shape[-1]), result.reshape(-1, *item_shape)
     parallel_for(
         functools.partial(kernel, rows, out, *options), 0, len(rows), rows.size * _COST_PER_NUMBER
@@ -140,6 +149,25 @@ def _convert_aligned(
                 )
             store(out, (box, axis), centre if target == CXCYWH else low)
             store(out, (box, axis + 2), high if target == XYXY else size)
+
+
+def box_convert_backward(grads: Array, source: int, target: int) -> Array:
+    return _map_boxes(_map_axes, grads, (4,), grads.dtype, gradient_map(source, target))
+
+
+@kernel
+def _map_axes(rows: Input, out: DenseOutput, weights: AxisMap, start: int, stop: int) -> None:
+    zero = zero_of(rows)
+    for box in range(start, stop):
+        for axis in range(2):
+            first, second = load_scalar(rows, (box, axis)), load_scalar(rows, (box, axis + 2))
+            for row in range(2):
+                of_first, of_second = cast(weights[2 * row], zero), cast(weights[2 * row + 1], zero)
+                # A weight of 0 must not turn an infinite gradient into NaN.
+                total = first * of_first if of_first else zero
+                store(
+                    out, (box, axis + 2 * row), total + second * of_second if of_second else total
+                )
 
 
 @kernel

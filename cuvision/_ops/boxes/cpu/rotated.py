@@ -55,18 +55,26 @@ def read_rectangles(boxes: Array, offsets: Vector, box_format: int) -> Shape:
 
 
 @inline
+def pose_in(frame: Shape, box: Shape) -> Shape:
+    """`box`'s centre (x, y), cosine and sine, in the frame where `frame` is centred and upright."""
+    frame_cos, frame_sin, frame_along, frame_across = frame[10:14]
+    along, across = box[12:14]
+    cos, sin = cos_sin(box[9], frame[9])
+    x, y = box[5] - frame[5], box[6] - frame[6]
+    return (
+        x * frame_cos - y * frame_sin + (along * cos + across * sin - frame_along),
+        x * frame_sin + y * frame_cos + (across * cos - along * sin - frame_across),
+        cos,
+        sin,
+    )
+
+
+@inline
 def rectangle_intersection(small: Shape, large: Shape) -> Vector:
     """The area of the intersection, computed in the frame where `small` is centred and upright."""
-    small_x, small_y, right, bottom, small_angle = small[5:10]
-    small_cos, small_sin, small_along, small_across = small[10:]
-    x, y, half_width, half_height, angle, _, _, along, across = large[5:]
+    x, y, cos, sin = pose_in(small, large)
+    (right, bottom), (half_width, half_height) = small[7:9], large[7:9]
     left, top = 0 - right, 0 - bottom
-    cos, sin = cos_sin(angle, small_angle)
-    x, y = x - small_x, y - small_y
-    x, y = (
-        x * small_cos - y * small_sin + (along * cos + across * sin - small_along),
-        x * small_sin + y * small_cos + (across * cos - along * sin - small_across),
-    )
     # Half of the current edge and half of the next edge, as vectors.
     half_edge = half_width * cos, 0 - half_width * sin
     half_next = half_height * sin, half_height * cos

@@ -1,8 +1,8 @@
-"""The layout struct and compile options for ``axis_aligned.cuh`` and ``any_format.cuh``."""
+"""The layout structs and compile options of the box kernels' headers."""
 
 from typing import NamedTuple
 
-from cuvision._core.dtypes import Array
+from cuvision._core.dtypes import Array, storage_of
 from cuvision._gpu.loader import element_strides, type_name
 from cuvision._ops.boxes.formats import PROBIOU
 
@@ -18,6 +18,18 @@ def box_layout(boxes: Array, box_format: int) -> BoxLayout:
     """The steps, in elements, of [N, K], [B, N, K] or [B, N, C, K] boxes."""
     steps = element_strides(boxes) if boxes.ndim > 2 else [0, *element_strides(boxes)]
     return BoxLayout(steps[0], steps[1], steps[-1], box_format)
+
+
+class RowLayout(NamedTuple):
+    image_step: int
+    box_step: int
+    column_step: int
+    storage: int
+
+
+def row_layout(rows: Array) -> RowLayout:
+    """Of a [B, N, 4] array."""
+    return RowLayout._make((*element_strides(rows), storage_of(rows)))
 
 
 def box_options(boxes: Array) -> dict[str, str | int]:

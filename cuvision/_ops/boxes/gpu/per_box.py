@@ -9,7 +9,7 @@ from cuvision._core.devices import new_array
 from cuvision._core.dtypes import Array, DType, compute_dtype_for
 from cuvision._gpu.loader import capped_grid, ceil_div, load_kernel, type_name
 from cuvision._gpu.sources import constant
-from cuvision._ops.boxes.formats import WIDTHS, XYXY
+from cuvision._ops.boxes.formats import WIDTHS, XYXY, gradient_map
 from cuvision._ops.boxes.gpu.box_layout import box_layout
 
 
@@ -21,6 +21,11 @@ def box_convert(boxes: Array, source: int, target: int) -> Array:
     return _map_boxes(
         "box_convert", boxes, (WIDTHS[target],), boxes.dtype, target, box_format=source
     )
+
+
+def box_convert_backward(grads: Array, source: int, target: int) -> Array:
+    weights = gradient_map(source, target)
+    return _map_boxes("box_convert", grads, (4,), grads.dtype, weights, kernel="map_axes")
 
 
 def clip_boxes_to_image(boxes: Array, height: float, width: float) -> Array:
@@ -39,12 +44,13 @@ def _map_boxes(
     dtype: DType,
     *options: Any,
     box_format: int = XYXY,
+    kernel: str = "",
 ) -> Array:
     """Launch ``op(boxes, layout, count, out, *options)``, and return [..., *item_shape] `out`."""
     result = new_array(boxes, (*boxes.shape[:-1], *item_shape), dtype)
     if result.size:
         rows, threads = boxes.reshape(-1, boxes.shape[-1]), constant(f"boxes/{op}", "THREADS")
-        load_kernel(f"boxes/{op}", BOX=type_name(boxes.dtype))(
+        load_kernel(f"boxes/{op}", kernel, BOX=type_name(boxes.dtype))(
             capped_grid(ceil_div(len(rows), threads)), (threads,),
             rows, box_layout(rows, box_format), len(rows), result, *options,
         )  # fmt: skip

@@ -1,0 +1,30 @@
+"""The records that ops take and give, as pytrees."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+
+from cuvision._core import detections, gradients
+from cuvision._core.dispatch.entries import ArrayRecord
+
+
+def register_records() -> None:
+    results: list[Any] = [*vars(detections).values(), *vars(gradients).values()]
+    for record in filter(dataclasses.is_dataclass, results):
+        jax.tree_util.register_dataclass(record)
+    for record in ArrayRecord.__subclasses__():
+        jax.tree_util.register_pytree_node(record, _flatten, functools.partial(_unflatten, record))
+
+
+def _flatten(record: ArrayRecord) -> tuple[list[Any], tuple[tuple[str, Any], ...]]:
+    options = dict(vars(record))
+    return [options.pop(name) for name in record.array_fields], tuple(options.items())
+
+
+def _unflatten(kind: type[ArrayRecord], options: Any, arrays: Any) -> ArrayRecord:
+    # Skip the record's checks: JAX puts other things in the arrays' places, and `vmap` adds axes.
+    record = object.__new__(kind)
+    vars(record).update(zip(kind.array_fields, arrays, strict=True), **dict(options))
+    return record

@@ -1,0 +1,1 @@
+"""Launch code for the CUDA kernels in ``raw_kernels/losses``."""

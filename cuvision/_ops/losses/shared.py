@@ -1,0 +1,43 @@
+"""What the losses share: reductions, and the gradient of a reduced loss."""
+
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from cuvision._core.arrays import take_parameter
+from cuvision._core.backward import check_grad_output
+from cuvision._core.checks import check_choice, check_number
+from cuvision._core.devices import sent
+from cuvision._core.dispatch.entries import Batching
+from cuvision._core.dispatch.placeholders import Variable, derived
+from cuvision._core.dispatch.specs import ArraySpec
+from cuvision._core.dtypes import Array, DType
+
+_REDUCTIONS = {name: name for name in ("none", "mean", "sum")}
+
+
+def loss_batching(arguments: dict[str, Any]) -> Batching:
+    return "broadcast" if arguments["reduction"] == "none" else "loop"
+
+
+def check_reduction(op: str, reduction: Any, losses: ArraySpec) -> tuple[ArraySpec, float]:
+    """The result, and the factor that each of `losses` has in it. The mean of no losses is 0."""
+    if check_choice(op, "reduction", reduction, _REDUCTIONS) == "none":
+        return losses, 1.0
+    scale = 1 / max(losses.size, 1) if reduction == "mean" else 1.0
+    return ArraySpec((), losses.dtype), scale
+
+
+def take_grad_output(
+    op: str, given: Any, result: ArraySpec, name: str, data: Array, dtype: DType
+) -> Array:
+    """The gradient of the result, in `dtype` and on the device of `data`, which is called `name`.
+
+    It may be a number, or on the host.
+    """
+    example = given.example if type(given) is Variable else given
+    if isinstance(example, Real | np.generic):
+        given = derived(np.array, derived(check_number, op, "grad_output", given))
+    grads = take_parameter(op, "grad_output", given, name, data)
+    return sent(check_grad_output(op, grads, result.shape, dtype), data)

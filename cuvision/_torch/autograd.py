@@ -1,0 +1,183 @@
+"""Recording a call, for autograd and for whatever traces or transforms it."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cuvision._core.dispatch.adapters import backward_arguments, backward_for, in_input_layout
+from cuvision._core.dispatch.entries import ENTRIES, Entry
+from cuvision._torch.calls import SCHEMA, Call, decoded, encoded, take_apart
+from cuvision._torch.execute import describe, execute
+
+_PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
+# By op: the record that it returns, if any.
+_RECORDS = {
+    name: kind
+    for name, op in ENTRIES.items()
+    if dataclasses.is_dataclass(kind := inspect.get_annotations(op.body)["return"])
+}
+
+
+def call(op: Entry, arguments: dict[str, Any]) -> Any:
+    """Run an op of `cuvision.torch`."""
+    parts, tensors = take_apart(op, arguments)
+    results = _run(parts, tensors)
+    if count := len(parts.updated):
+        with torch.no_grad():
+            for at, value in zip(parts.updated, results[-count:], strict=True):
+                tensors[at].copy_(value)
+        results = results[:-count]
+    if op.name in _RECORDS:
+        return _RECORDS[op.name](*results)
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def _run(call: Call, tensors: list[Tensor]) -> Sequence[Tensor]:
+    if torch._C._are_functorch_transforms_active():
+        return _Transformed.apply(call, *tensors)
+    if _is_traced(tensors):
+        return _call_custom_op(call, tensors)
+    return _Eager.apply(call, *tensors)
+
+
+def _is_traced(tensors: Sequence[Tensor]) -> bool:
+    """Whether something is watching torch's dispatcher, or the tensors may have no memory."""
+    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+        return True
+    for tensor in tensors:  # noqa: SIM110 (a generator is slower)
+        if type(tensor) not in _PLAIN_TENSORS or tensor.is_meta:
+            return True
+    return False
+
+
+def _call_custom_op(call: Call, tensors: Sequence[Tensor]) -> list[Tensor]:
+    return getattr(torch.ops.cuvision, call.op.name).default(list(tensors), *encoded(call))
+
+
+def _save(ctx: Any, call: Call, tensors: Sequence[Tensor], results: Sequence[Tensor]) -> None:
+    op = call.op
+    if call.updated or op.name in _RECORDS:
+        constants = len(call.updated) + getattr(_RECORDS.get(op.name), "trailing_host_fields", 0)
+        ctx.mark_non_differentiable(*results[len(results) - constants :])
+    # An array that the backward does not read is not kept alive, and may be written to.
+    saved: list[Tensor | None] = list(tensors)
+    unread = {}
+    if op.shape_only or call.updated or not op.backward:
+        for at, tensor in enumerate(tensors):
+            if call.owners[at] in op.shape_only or at in call.updated or not op.backward:
+                saved[at], unread[at] = None, (tensor.shape, tensor.dtype, tensor.device)
+    ctx.call = call, unread
+    ctx.save_for_backward(*saved)
+
+
+def _gradients(ctx: Any, needs: Sequence[bool], grads: Sequence[Tensor]) -> list[Tensor | None]:
+    """A gradient for each of the call's tensors that `needs` one."""
+    (call, unread), tensors = ctx.call, list(ctx.saved_tensors)
+    for at, (shape, dtype, device) in unread.items():
+        tensors[at] = torch.empty((), dtype=dtype, device=device).expand(shape)
+    wanted = [name for name, is_needed in zip(call.owners, needs, strict=True) if is_needed]
+    try:
+        backward = backward_for(call.op, call.arguments, wanted, "{}.detach()")
+    except ValueError as error:
+        if not _is_traced(grads):
+            raise
+        # torch.compile traces the backward of every result, even one that is never differentiated.
+        zero = _refuse_gradient(list(grads), str(error))
+        pairs = zip(tensors, needs, strict=True)
+        return [zero.to(each).expand(each.shape) if need else None for each, need in pairs]
+
+    wrt = tuple(name for name in call.op.differentiable if name in wanted)
+    arguments = {"grad_output": ..., **backward_arguments(backward, call.arguments, wrt)}
+    results = _run(
+        Call(backward, arguments, ["grad_output", *call.owners], call.half, []),
+        [in_input_layout(grads[0], call.arguments, torch.movedim), *tensors],
+    )
+    positions = [at for name in wrt for at, owner in enumerate(call.owners) if owner == name]
+    by_position = dict(zip(positions, results, strict=True))
+    return [by_position[at] if is_needed else None for at, is_needed in enumerate(needs)]
+
+
+class _Eager(torch.autograd.Function):
+    """Skips the dispatcher: recording a custom op's gradient takes over 100 µs."""
+
+    @staticmethod
+    def forward(ctx: Any, call: Call, *tensors: Tensor) -> tuple[Tensor, ...]:
+        results = execute(call, tensors)
+        if any(ctx.needs_input_grad):
+            _save(ctx, call, tensors, results)
+        return results
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        return None, *_gradients(ctx, ctx.needs_input_grad[1:], grads)
+
+
+class _Transformed(_Eager):
+    """For `torch.func`, which cannot differentiate a custom op, and needs a `setup_context`."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(call: Call, *tensors: Tensor) -> tuple[Tensor, ...]:  # type: ignore[override]
+        return tuple(_call_custom_op(call, tensors))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        _save(ctx, inputs[0], inputs[1:], output)
+
+
+@torch.library.custom_op("cuvision::refuse_gradient", mutates_args=())
+def _refuse_gradient(grads: list[Tensor], message: str) -> Tensor:
+    """0, which is the right gradient if all of `grads` are 0. Otherwise this raises."""
+    if any(grad.any() for grad in grads):
+        raise ValueError(message)
+    return grads[0].new_zeros(())
+
+
+_refuse_gradient.register_fake(lambda grads, message: grads[0].new_zeros(()))
+
+
+def _compute(op: Entry, tensors: list[Tensor], *rest: Any) -> list[Tensor]:
+    # A custom op's results may not share memory, as views of one GPU workspace would.
+    results = execute(decoded(op, *rest), tensors)
+    return [x if x.untyped_storage().nbytes() == x.nbytes else x.clone() for x in results]
+
+
+def _map(op: Entry, info: Any, axes: Any, tensors: list[Tensor], *rest: Any) -> Any:
+    """The rule for `torch.vmap`: a call for each entry."""
+    if not op.has_fixed_shape:
+        raise ValueError(f"{op.name}: vmap needs results of one shape; use multiclass_nms")
+    call, pairs = decoded(op, *rest), list(zip(tensors, axes[0], strict=True))
+    entries = [
+        _run(call, [each if axis is None else each.select(axis, index) for each, axis in pairs])
+        for index in range(info.batch_size)
+    ]
+    results = [torch.stack(parts) for parts in zip(*entries, strict=True)]
+    return results, [0] * len(results)
+
+
+def _register(op: Entry) -> None:
+    def save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
+        _save(ctx, decoded(op, *inputs[1:]), inputs[0], output)
+
+    def differentiate(ctx: Any, grads: list[Tensor]) -> tuple[Any, ...]:
+        needs, *others = ctx.needs_input_grad
+        # torch takes an empty list of numbers for a list of tensors, and wants it back.
+        return _gradients(ctx, needs, grads), *[[] if each == [] else None for each in others]
+
+    custom = torch.library.custom_op(
+        f"cuvision::{op.name}", functools.partial(_compute, op), mutates_args=(), schema=SCHEMA
+    )
+    custom.register_fake(lambda tensors, *rest: describe(decoded(op, *rest), tensors))
+    custom.register_autograd(differentiate, setup_context=save)
+    custom.register_vmap(functools.partial(_map, op))
+
+
+for _op in ENTRIES.values():
+    if _op.gives_arrays:
+        _register(_op)
