@@ -7,7 +7,7 @@ ARGS ?=
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --quiet --disable-pip-version-check
 BENCH := build/bench
-PARITY := build/parity
+PARITY ?= build/parity
 LOWEST := build/lowest
 
 # What is in the cache is named after all that goes into it, so it is never stale.
@@ -38,9 +38,11 @@ FOR_GPU := $(if $(GPU),$(VENV)/installed-$(GPU))
 BESIDE_TORCH := $(if $(GPU),".[$(GPU)]") $(if $(filter cuda12,$(GPU)),$(TOOLKIT_cuda12))
 CAN_EMULATE := $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m))
 ON_A_GPU := $(if $(GPU),,$(if $(CAN_EMULATE),tests/emulator/run))
-PYTEST := $(BIN)/python -m pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal
+IN_PARALLEL := --numprocesses=auto --maxprocesses=8 --dist=worksteal
+PYTEST := $(BIN)/python -m pytest $(IN_PARALLEL)
+WITH_TORCH := $(addprefix tests/interop/test_,frameworks.py parity.py torch_ops.py torch_training.py)
 
-.PHONY: help demo yolo segment two-stage register detect train tiles test optimised parity properties installs lowest lint docs kernels audit bench plots launches gpu-report emulator hiprtc clean clean-cache ci
+.PHONY: help demo yolo segment two-stage register detect train tiles test optimised parity properties installs lowest lint docs kernels audit bench adapters plots launches gpu-report emulator hiprtc clean clean-cache ci
 
 help: ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1: \2/p' Makefile
@@ -80,9 +82,8 @@ endif
 optimised: $(VENV)/installed-dev ## test every op on the CPU, compiled as it is for users
 	NUMBA_OPT=3 NUMBA_BOUNDSCHECK=0 $(PYTEST) tests/contracts/test_properties.py -m "not gpu" $(ARGS)
 
-parity: $(PARITY)/installed ## test beside torch, torchvision and TensorFlow (installs them)
-	$(ON_A_GPU) $(PARITY)/bin/python -m pytest \
-		tests/interop/test_frameworks.py tests/interop/test_parity.py $(ARGS)
+parity: $(PARITY)/installed ## test cuvision.torch, and compare with torchvision (installs torch and TensorFlow)
+	$(ON_A_GPU) $(PARITY)/bin/python -m pytest $(IN_PARALLEL) $(WITH_TORCH) $(ARGS)
 
 properties: $(VENV)/installed-dev $(FOR_GPU) ## the long share of the property tests, on every dtype
 	$(ON_A_GPU) $(PYTEST) tests/contracts/test_properties.py --seeds 40 $(ARGS)
@@ -91,7 +92,7 @@ installs: $(VENV)/installed-dev ## install a wheel, an sdist and the last commit
 	$(PYTEST) tests/product/test_installs.py --download $(ARGS)
 
 lowest: $(LOWEST)/installed ## test the CPU on the oldest Python, NumPy and numba that are declared
-	$(LOWEST)/bin/python -m pytest --numprocesses=auto --maxprocesses=8 --dist=worksteal \
+	$(LOWEST)/bin/python -m pytest $(IN_PARALLEL) \
 		--ignore=tests/kernels/test_compile.py --ignore=tests/kernels/test_audit.py -m "not gpu" $(ARGS)
 
 lint: $(VENV)/installed-dev ## run ruff and mypy
@@ -118,6 +119,9 @@ gpu-report: $(BENCH)/installed ## check and time a GPU, into build/gpu-report.md
 bench: $(BENCH)/installed ## time the ops beside their peers (installs torch)
 	$(BENCH)/bin/python -m benchmarks $(ARGS)
 
+adapters: $(PARITY)/installed ## time what cuvision.torch and cuvision.jax add to a call
+	$(PARITY)/bin/python -m benchmarks.adapters
+
 plots: $(BENCH)/installed ## draw how time grows with boxes, regions and threads, into docs
 	$(BENCH)/bin/python -m benchmarks.growth docs/growth.svg
 
@@ -127,12 +131,13 @@ clean: ## remove all that the other targets made in this checkout
 clean-cache: ## remove the compilers and compiled kernels that checkouts share
 	rm -rf $(CACHE)
 
-# Its environment is in the cache too, and installing again only points that at this checkout.
+# Its environments are in the cache too, and installing again only points them at this checkout.
 ci: export VENV := $(CACHE)/venv-$(call digest,$(PYTHON) --version; cat pyproject.toml)
+ci: export PARITY := $(CACHE)/parity-$(call digest,$(PYTHON) --version)
 ci:
-	rm -f $(VENV)/installed-*
-	$(MAKE) --jobs=3 --output-sync lint docs hiprtc emulator
-	$(MAKE) test optimised
+	rm -f $(VENV)/installed-* $(PARITY)/installed
+	$(MAKE) --jobs=3 --output-sync lint docs hiprtc emulator $(PARITY)/installed
+	$(MAKE) test optimised parity
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -150,7 +155,7 @@ $(BENCH)/installed: pyproject.toml
 
 $(PARITY)/installed: pyproject.toml
 	$(PYTHON) -m venv $(PARITY)
-	$(PARITY)/bin/python -m pip install --editable ".[parity]" $(BESIDE_TORCH)
+	$(PARITY)/bin/python -m pip install --quiet --editable ".[parity]" $(BESIDE_TORCH)
 	@touch $@
 
 $(LOWEST)/installed: pyproject.toml

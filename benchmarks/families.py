@@ -2,6 +2,7 @@
 
 FAMILIES = {
     "boxes": ("nms", "soft_nms", "multiclass_nms", "boxes"),
+    "losses": ("losses",),
     "masks": ("masks",),
     "regions": ("regions",),
     "sampling": ("grid_sample", "warp", "ms_deform_attn"),

@@ -27,7 +27,7 @@ _PYTHON = [sys.executable, "-m"]
 _EVERY_KERNEL = [*_PYTHON, "tests.kernels.every_kernel"]
 _STREAM_TESTS = ["tests/contracts/test_streams.py"]
 _STREAM_TESTS += ["tests/interop/test_foreign_streams.py", "tests/interop/test_serving.py"]
-_TORCH_TESTS = ["tests/interop/test_torch_streams.py"]
+_TORCH_TESTS = ["tests/interop/test_torch_streams.py", "tests/interop/test_torch_ops.py"]
 _IS_REHEARSAL = "CUVISION_EMULATOR" in os.environ
 
 
@@ -63,7 +63,14 @@ def _streams() -> list[Step]:
     # In one process: beside others, a stream that should be busy might have time to drain.
     return [
         _pytest("Streams, graphs and other libraries' arrays", 260, "-m", "gpu", *_STREAM_TESTS),
-        _pytest("torch's tensors on side streams and in graphs", 260, *_TORCH_TESTS, needs="torch"),
+        _pytest(
+            "torch's tensors on side streams and in graphs, and cuvision.torch",
+            260,
+            "-m",
+            "gpu",
+            *_TORCH_TESTS,
+            needs="torch",
+        ),
     ]
 
 

@@ -13,7 +13,7 @@ from benchmarks.gradients import GRADIENT_DIGESTS, torch_gradients
 _DECODER = [(80, 80), (40, 40), (20, 20)]  # RT-DETR at 640²
 
 
-def _composed(
+def composed(
     sizes: list[tuple[int, int]],
     value: torch.Tensor,
     locations: torch.Tensor,
@@ -36,7 +36,7 @@ def _forward(sizes: list[tuple[int, int]], batch: int, queries: int | None, *_: 
     value, _, *samples = scenes.attention(sizes, batch, queries)
     return Case(
         lambda value, *samples: cuvision.ms_deform_attn(value, sizes, *samples),
-        functools.partial(_composed, sizes),
+        functools.partial(composed, sizes),
         [(value, *samples)],
     )
 
@@ -47,7 +47,7 @@ def _backward(sizes: list[tuple[int, int]], batch: int, queries: int | None, *_:
 
     value, _, locations, weights = scenes.attention(sizes, batch, queries)
     grads = scenes.noise(*weights.shape[:2], value[0, 0].size) / 4
-    theirs = torch_gradients(functools.partial(_composed, sizes))
+    theirs = torch_gradients(functools.partial(composed, sizes))
     return Case(ours, theirs, [(value, locations, weights, grads)], digests=GRADIENT_DIGESTS)
 
 

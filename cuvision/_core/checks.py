@@ -3,11 +3,12 @@
 import math
 import operator
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from cuvision._core.dtypes import DType, is_bfloat16
+from cuvision._core.interop.export import is_instance
 
 Choice = TypeVar("Choice")
 
@@ -31,8 +32,12 @@ def check_integer(
 ) -> int:
     if type(value) is int and lowest <= value <= highest:
         return value
+    number: Any
     try:
-        number = None if isinstance(value, bool) else operator.index(value)
+        if is_instance(value, "torch", "SymInt"):  # as an int, it would hold for one size only
+            number = value
+        else:
+            number = None if isinstance(value, bool) else operator.index(value)
     except TypeError:
         number = None
     if number is None:
@@ -40,7 +45,7 @@ def check_integer(
     if not lowest <= number <= highest:
         bound = f"at least {lowest}" if number < lowest else f"at most {highest}"
         raise ValueError(f"{op}: {name} must be {bound}, got {number}")
-    return number
+    return cast(int, number)
 
 
 def check_number(op: str, name: str, value: Any) -> float:
@@ -49,7 +54,8 @@ def check_number(op: str, name: str, value: Any) -> float:
     if isinstance(value, np.generic | np.ndarray):
         is_number = value.ndim == 0 and (value.dtype.kind in "fiu" or is_bfloat16(value.dtype))
     else:
-        is_scalar = hasattr(value, "__float__") and getattr(value, "shape", ()) == ()
+        converts = hasattr(value, "__float__") or hasattr(value, "__index__")
+        is_scalar = converts and getattr(value, "shape", ()) == ()
         is_number = is_scalar and not isinstance(value, bool)
     if not is_number:
         raise TypeError(f"{op}: {name} must be a number, got {value!r}")

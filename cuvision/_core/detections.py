@@ -93,7 +93,10 @@ class Detections:
     def to_numpy(self) -> "Detections":
         """The record with NumPy arrays. From a GPU, that takes one sync with the host."""
         op = "Detections.to_numpy"
-        arrays = {name: view_array(op, name, field) for name, field in vars(self).items()}
+        arrays = {
+            name: view_array(op, name, x.detach() if getattr(x, "requires_grad", False) else x)
+            for name, x in vars(self).items()
+        }
         on_gpu = {name: array for name, array in arrays.items() if type(array) is not np.ndarray}
         if on_gpu:
             copies = load("cuvision._gpu.downloads").download(list(on_gpu.values()))

@@ -41,7 +41,7 @@ def bfloat16(op: str) -> DType:
 
 def dtype_name(dtype: Any) -> str:
     """The name of any framework's dtype. A torch dtype has no name, but prints as "torch.int8"."""
-    name = getattr(dtype, "__name__", None) or getattr(dtype, "name", None) or dtype
+    name = dtype.__name__ if isinstance(dtype, type) else getattr(dtype, "name", dtype)
     return str(name).removeprefix("torch.")
 
 

@@ -154,7 +154,9 @@ def _map(op: Entry, info: Any, axes: Any, tensors: list[Tensor], *rest: Any) -> 
         raise ValueError(f"{op.name}: vmap needs results of one shape; use multiclass_nms")
     call, pairs = decoded(op, *rest), list(zip(tensors, axes[0], strict=True))
     entries = [
-        _run(call, [each if axis is None else each.select(axis, index) for each, axis in pairs])
+        _call_custom_op(
+            call, [each if axis is None else each.select(axis, index) for each, axis in pairs]
+        )
         for index in range(info.batch_size)
     ]
     results = [torch.stack(parts) for parts in zip(*entries, strict=True)]

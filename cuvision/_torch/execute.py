@@ -20,6 +20,7 @@ from cuvision._core.interop.export import untraced
 from cuvision._core.interop.view import view_array
 from cuvision._torch.calls import Call
 
+_SYMBOLIC_OPTIONS = "size", "output_size"  # these often come from the shapes of tensors
 _NUMPY_DTYPES = {torch.float32, torch.float64, torch.float16, torch.uint8, torch.int64, torch.bool}
 
 
@@ -53,8 +54,12 @@ def execute(call: Call, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
 
 def describe(call: Call, tensors: list[Tensor]) -> list[Tensor]:
     specs = [ArraySpec(tuple(each.shape), _numpy_dtype(call.op.name, each)) for each in tensors]
+    arguments = {
+        name: value if name in _SYMBOLIC_OPTIONS else _specialised(value)
+        for name, value in call.filled(specs).items()
+    }
     with _autocast_of(call):
-        result = call.op.results(**call.filled(specs))
+        result = call.op.results(**arguments)
     fields = arrays_of(result)
     like = next((tensor for tensor in tensors if not tensor.is_cpu), tensors[0])
     on_host = 0 if like.is_meta else getattr(result, "trailing_host_fields", 0)
@@ -70,6 +75,13 @@ def describe(call: Call, tensors: list[Tensor]) -> list[Tensor]:
         for spec, device in zip(fields, devices, strict=True)
     ]
     return results + [torch.empty_like(tensors[at]) for at in call.updated]
+
+
+def _specialised(value: Any) -> Any:
+    """With plain integers. torch compiles again if one of them changes."""
+    if type(value) in (list, tuple):
+        return type(value)(map(_specialised, value))
+    return int(value) if isinstance(value, torch.SymInt) else value
 
 
 def _autocast_of(call: Call) -> autocast:

@@ -2,8 +2,6 @@
 
 import dataclasses
 import doctest
-import re
-import runpy
 import tracemalloc
 from functools import partial
 from types import SimpleNamespace
@@ -551,13 +549,6 @@ def test_the_pools_threads_do_not_keep_xlas_flushing_of_denormals():
     finally:
         cuvision.set_num_threads(before)
     assert expected.any()
-
-
-def test_the_examples_loss_falls(monkeypatch, capsys):
-    monkeypatch.setattr("sys.argv", ["train", "--steps", "200"])
-    runpy.run_path(str(ROOT / "examples" / "train.py"), run_name="__main__")
-    before, after = map(float, re.findall(r"loss ([\d.]+)", capsys.readouterr().out))
-    assert after < 0.7 < 1 < before
 
 
 def test_the_examples_in_the_guide_and_the_docstrings():
