@@ -83,7 +83,7 @@ struct Terms {
     spread = larger * smaller;
     entropy = log1p(odds) + (opposed == 0 ? 0 : size * opposed);
     const real miss = false_positive + false_negative;
-    weight = target * focal.positive_weight + rest * focal.negative_weight;
+    weight = fma(target, focal.positive_weight, rest * focal.negative_weight);
     if (focal.gamma == 2) weight *= miss * miss;
     else if (focal.gamma != 0) weight *= exp(log(fabs(miss)) * focal.gamma) * (miss < 0 ? focal.sign_of_negative : 1);
   }

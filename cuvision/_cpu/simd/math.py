@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
@@ -90,8 +91,23 @@ def exp(x: Vector) -> Vector:
     """e to the power x. It is 0 for NaN, and where the result would be denormal."""
     x = minimum(maximum(x, -1000), 1000)
     doublings = round_to_even(x * (1 / math.log(2)))
-    rest = x - doublings * _LN2_HEAD - doublings * _LN2_TAIL
-    return _polynomial(rest, _EXPONENTIAL, 8) * _power_of_two(doublings)
+    return _exp_of_remainder(x, doublings) * _power_of_two(doublings)
+
+
+@inline
+def decay(x: Vector) -> Vector:
+    """``exp(-|x|)``, in a third fewer steps than `exp`. It keeps NaN, and flushes denormals."""
+    bias, unit = (127, 2.0**23) if epsilon(x) > 1e-10 else (1023, 2.0**52)
+    x = maximum(-bias * math.log(2), 0 - magnitude(x))
+    # Adding a large number rounds to an integer, and leaves that in the lowest bits.
+    shifted = fma(x, 1 / math.log(2), 1.5 * unit + bias)
+    return _exp_of_remainder(x, shifted - (1.5 * unit + bias)) * _low_bits_as_exponent(shifted)
+
+
+@inline
+def _exp_of_remainder(x: Vector, doublings: Vector) -> Vector:
+    rest = fma(doublings, -_LN2_TAIL, fma(doublings, -_LN2_HEAD, x))
+    return _polynomial(rest, _EXPONENTIAL, 8)
 
 
 @inline
@@ -168,6 +184,18 @@ def _power_of_two(typing: Any, exponent: Any) -> Any:
         return builder.bitcast(bits, arguments[0].type)
 
     return exponent(exponent), codegen
+
+
+@primitive
+def _low_bits_as_exponent(typing: Any, x: Any) -> Any:
+    info = np.finfo(x.element.name)
+
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        bits = builder.bitcast(arguments[0], shaped_like(arguments[0], ir.IntType(info.bits)))
+        shifted = builder.shl(bits, constant(bits.type, info.nmant))
+        return builder.bitcast(shifted, arguments[0].type)
+
+    return x(x), codegen
 
 
 @primitive

@@ -11,7 +11,7 @@ CPU
 ---
 `sigmoid_focal_loss`
     A tile of each array is copied to the stack, whatever its strides and dtype, and the losses are
-    computed from there, 16 at a time. The workspace is one float64 for each 1,024 elements.
+    computed from there, 32 at a time. The workspace is one float64 for each 1,024 elements.
 The IoU losses
     Eight pairs at a time, one in each lane. The workspace is one float64 for each 1,024 pairs.
 

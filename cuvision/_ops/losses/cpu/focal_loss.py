@@ -5,17 +5,26 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cuvision._core.allocation import CACHE_LINE
 from cuvision._core.dtypes import Array
 from cuvision._cpu.channel_vectors import load_partial, store_partial
 from cuvision._cpu.jit import DenseOutput, Input, inline, kernel
-from cuvision._cpu.simd.math import exp, log, log1p_of_fraction
-from cuvision._cpu.simd.memory import load, load_scalar, local_array, store, zero_of
-from cuvision._cpu.simd.vectors import Vector, lane_sum, magnitude, minimum, splat, where
+from cuvision._cpu.simd.math import decay, exp, log, log1p_of_fraction
+from cuvision._cpu.simd.memory import (
+    item_bytes,
+    load,
+    load_scalar,
+    local_array,
+    prefetch,
+    store,
+    zero_of,
+)
+from cuvision._cpu.simd.vectors import Vector, fma, lane_sum, magnitude, minimum, splat, where
 from cuvision._cpu.threads import parallel_for
 from cuvision._ops.losses.cpu.sums import TILE, run_tiles
 from cuvision._ops.losses.params import Focal
 
-_LANES = 16
+_LANES = 32  # several vectors at once hide the latency of the exponential and the logarithm
 _PADDED_TILE = TILE + _LANES  # a whole vector may be stored at any element of a tile
 _COST_PER_ELEMENT = 1.0  # nanoseconds
 
@@ -44,7 +53,7 @@ class _Terms(NamedTuple):
 @inline
 def _terms(logit: Vector, target: Vector, focal: Focal) -> _Terms:
     size, is_positive, rest = magnitude(logit), logit >= 0, 1 - target
-    odds = where(logit == logit, exp(0 - size), logit)
+    odds = decay(logit)
     larger = 1 / (1 + odds)
     smaller = odds * larger
     false_positive = where(is_positive, larger, smaller) * rest
@@ -52,7 +61,7 @@ def _terms(logit: Vector, target: Vector, focal: Focal) -> _Terms:
     opposed = where(is_positive, rest, target)
     entropy = log1p_of_fraction(odds) + where(opposed == 0, 0, size * opposed)
     miss = false_positive + false_negative
-    weight = target * focal.positive_weight + rest * focal.negative_weight
+    weight = fma(target, focal.positive_weight, rest * focal.negative_weight)
     if focal.gamma == 2:
         weight = weight * (miss * miss)
     elif focal.gamma:
@@ -87,6 +96,13 @@ def _read_tile(array: Array, first: int, count: int, tile: Array) -> None:
 
 
 @inline
+def _prefetch_next(array: Array, element: int) -> None:
+    """Fetch the next tile while this one is computed. It helps only if the array is dense."""
+    for line in range(0, _LANES * item_bytes(array), CACHE_LINE):
+        prefetch(array, (element + TILE) * array.strides[2] + line)
+
+
+@inline
 def _pad(logits: Array, targets: Array, count: int) -> None:
     """Fill up the last vector with elements whose loss is 0."""
     zeros = splat(zero_of(logits), _LANES)
@@ -113,6 +129,8 @@ def _losses(
         _pad(logits, labels, count)
         total = splat(zero_of(inputs), _LANES)
         for at in range(0, count, _LANES):
+            _prefetch_next(inputs, first + at)
+            _prefetch_next(targets, first + at)
             terms = _terms(load(logits, (at,), _LANES), load(labels, (at,), _LANES), focal)
             loss = terms.weight * terms.entropy
             total += loss
@@ -142,6 +160,8 @@ def _gradients(
         _read_tile(targets, first, count, labels)
         _pad(logits, labels, count)
         for at in range(0, count, _LANES):
+            _prefetch_next(inputs, first + at)
+            _prefetch_next(targets, first + at)
             target = load(labels, (at,), _LANES)
             terms = _terms(load(logits, (at,), _LANES), target, focal)
             miss = terms.false_positive + terms.false_negative
