@@ -16,6 +16,8 @@ nav:
       - regions.md
       - coordinates.md
       - convolutions.md
+      - training.md
+      - torch.md
       - jax.md
       - serving.md
       - deployment.md

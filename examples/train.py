@@ -162,9 +162,7 @@ def main() -> None:
                 progress.set_postfix_str(f"mean IoU {fit:.2f} of {options.iou}")
                 if fit >= options.iou:
                     break
-    print(
-        f"After {number} steps: {found.counts.sum()} boxes for {unseen[2].size} planks in unseen scenes"
-    )
+    print(f"After {number} steps: {found.counts.sum()} boxes for {unseen[2].size} unseen planks")
     print(f"Mean IoU: {fit:.3f}")
     options.output.parent.mkdir(parents=True, exist_ok=True)
     draw(unseen[0], found).save(options.output)

@@ -1,6 +1,5 @@
 """The records that ops take and give, as pytrees."""
 
-import dataclasses
 import functools
 from typing import Any
 
@@ -11,11 +10,11 @@ from cuvision._core.dispatch.entries import ArrayRecord
 
 
 def register_records() -> None:
-    results: list[Any] = [*vars(detections).values(), *vars(gradients).values()]
-    for record in filter(dataclasses.is_dataclass, results):
+    records: list[Any] = [*vars(detections).values(), *vars(gradients).values()]
+    for record in [each for each in records if hasattr(each, "__dataclass_fields__")]:
         jax.tree_util.register_dataclass(record)
-    for record in ArrayRecord.__subclasses__():
-        jax.tree_util.register_pytree_node(record, _flatten, functools.partial(_unflatten, record))
+    for kind in ArrayRecord.__subclasses__():
+        jax.tree_util.register_pytree_node(kind, _flatten, functools.partial(_unflatten, kind))
 
 
 def _flatten(record: ArrayRecord) -> tuple[list[Any], tuple[tuple[str, Any], ...]]:

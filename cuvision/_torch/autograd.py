@@ -16,7 +16,7 @@ from cuvision._torch.execute import describe, execute
 
 _PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
 # By op: the record that it returns, if any.
-_RECORDS = {
+_RECORDS: dict[str, Any] = {
     name: kind
     for name, op in ENTRIES.items()
     if dataclasses.is_dataclass(kind := inspect.get_annotations(op.body)["return"])

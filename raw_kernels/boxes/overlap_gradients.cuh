@@ -5,7 +5,7 @@
 // of its inside part, and for a rotation that part's midpoint. An edge that lies on one of the other's counts half,
 // which makes the gradient of two equal boxes 0.
 //
-// With r = I / D, the derivative of an overlap is (dI - r dD) / D. ProbIoU's follows from the formulas in gaussians.cuh:
+// With r = I / D, the derivative of an overlap is (dI - r dD) / D. ProbIoU's follows from gaussians.cuh:
 //
 //   d ProbIoU = BC / (2 H (1 + E)) ((Q - 1/2) dE - 3/4 dS), where S = 4/3 Q (1 + E) is GaussianPair::squared
 #include "boxes/any_format.cuh"

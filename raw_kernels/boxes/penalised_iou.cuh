@@ -11,7 +11,9 @@ INLINE real aspect_angle(const Box& box) {
   return width == 0 ? 0 : atan(width / height);
 }
 
-INLINE Box scaled(const Box& box, real scale) { return {box.x1 * scale, box.y1 * scale, box.x2 * scale, box.y2 * scale}; }
+INLINE Box scaled(const Box& box, real scale) {
+  return {box.x1 * scale, box.y1 * scale, box.x2 * scale, box.y2 * scale};
+}
 
 // The IoU is inter / union_area, and the penalty is numerator / denominator.
 struct Terms {

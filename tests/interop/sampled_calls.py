@@ -1,4 +1,4 @@
-"""The ops' own samples as calls for the adapters, so that a new op is tested without being listed."""
+"""The ops' own samples as calls for the adapters, so that a new op needs no listing."""
 
 import dataclasses
 import inspect

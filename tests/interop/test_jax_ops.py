@@ -1,4 +1,4 @@
-"""Every op of `cuvision.jax`, under each transformation. ``test_jax.py`` tests the adapter itself."""
+"""Every op of `cuvision.jax`, under each transformation. ``test_jax.py`` tests the adapter."""
 
 import dataclasses
 from functools import partial

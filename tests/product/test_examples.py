@@ -100,7 +100,7 @@ def test_training_fits_the_oriented_boxes(tmp_path):
     pytest.importorskip("jax", reason="JAX needs Python 3.11")
     printed, picture = run_example("train", tmp_path / "out.png", "--iou", 0.75, "--steps", 400)
     assert float(re.search(r"Mean IoU: ([\d.]+)", printed)[1]) >= 0.75
-    assert 180 < int(re.search(r"(\d+) boxes for 192 planks", printed)[1]) < 204
+    assert 180 < int(re.search(r"(\d+) boxes for 192 unseen", printed)[1]) < 204
     assert (np.ptp(picture, axis=2) == 255).mean() > 0.01  # the outlines
 
 

@@ -62,7 +62,15 @@ def test_docstring_examples(public):
 
 
 @pytest.mark.parametrize(
-    "guide", ["index.md", "conventions.md", "convolutions.md", "coordinates.md", "regions.md"]
+    "guide",
+    [
+        "index.md",
+        "conventions.md",
+        "convolutions.md",
+        "coordinates.md",
+        "regions.md",
+        "training.md",
+    ],
 )
 def test_the_guides_examples(guide):
     failed, attempted = doctest.testfile(str(ROOT / "docs" / guide), False, encoding="utf-8")

@@ -94,8 +94,9 @@ _FROM_EDGES = {XYXY: [[1, 0], [0, 1]], XYWH: [[1, 0], [-1, 1]], CXCYWH: [[0.5, 0
 @functools.cache
 def gradient_map(source: int, target: int) -> AxisMap:
     """The transpose of the conversion from `source` to `target`, which takes gradients back."""
-    conversion = np.einsum("ij,jk->ki", _FROM_EDGES[target], _TO_EDGES[source], dtype=float)
-    return AxisMap._make(conversion.ravel().tolist())
+    # Not a matrix product, which would start BLAS.
+    terms = np.array(_FROM_EDGES[target], float)[..., None] * np.array(_TO_EDGES[source])
+    return AxisMap._make(terms.sum(1).T.ravel().tolist())
 
 
 def check_metric(op: str, metric: Any, choices: Mapping[str, int], fmt: str) -> int:

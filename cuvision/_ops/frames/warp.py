@@ -30,10 +30,12 @@ from cuvision.typing import Array, ArrayLike, DTypeLike, Interpolation, Layout, 
 
 
 def _batching(arguments: dict[str, Any]) -> Batching:
-    images, matrices = getattr(arguments["input"], "shape", ()), arguments["matrix"].shape
-    if arguments["indices"] is None and len(images) == len(matrices) + 1:
-        return "new_batch" if len(images) == 3 else "batch" if images[0] == matrices[0] else "loop"
-    return "loop"
+    images, matrices = arguments["input"], arguments["matrix"]
+    if arguments["indices"] is not None or getattr(images, "ndim", 0) != matrices.ndim + 1:
+        return "loop"
+    return (
+        "new_batch" if matrices.ndim == 2 else "batch" if len(images) == len(matrices) else "loop"
+    )
 
 
 @frame_op("matrix", "indices", "fill", "scale", "offset", batching=_batching)

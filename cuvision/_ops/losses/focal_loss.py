@@ -144,9 +144,9 @@ def _check(
         raise ValueError(f"{op}: gamma must be finite and at least 0, got {gamma}")
     losses = ArraySpec(logits.shape, compute_dtype_for(logits.dtype))
     result, scale = check_reduction(op, reduction, losses)
-    weights = (1.0, 1.0) if alpha == -1 else (alpha, 1 - alpha)
+    positive, negative = (1.0, 1.0) if alpha == -1 else (alpha, 1 - alpha)
     sign = math.nan if gamma % 1 else (-1.0) ** gamma
-    return result, logits, labels, Focal(*weights, gamma, sign, scale)
+    return result, logits, labels, Focal(positive, negative, gamma, sign, scale)
 
 
 def _readable(logits: Array, labels: Array) -> tuple[Array, Array]:

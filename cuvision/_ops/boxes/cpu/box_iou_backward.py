@@ -41,7 +41,7 @@ def box_iou_backward(
     if grads.ndim == 2:
         arrays = grads, own, others, out[:, 0]
         if len(own) > own.shape[1]:  # vectorise along the longer axis
-            arrays = tuple(array.swapaxes(0, 1) for array in arrays)  # type: ignore[assignment]
+            arrays = tuple(array.swapaxes(0, 1) for array in arrays)
         work = functools.partial(_paired, *arrays, comparison, fields)
         parallel_for(work, 0, arrays[0].shape[1], 10 * cost)
     else:

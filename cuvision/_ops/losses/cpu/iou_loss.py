@@ -46,8 +46,8 @@ def iou_loss_backward(
     grads: Array, first: Array, second: Array, loss: BoxLoss, *outs: Array | None
 ) -> None:
     """Fill each of the two [N, 4] `outs` that is not None."""
-    arrays = [np.empty((0, 4), grads.dtype) if out is None else out for out in outs]
-    work = functools.partial(_gradients, grads, first, second, loss, *arrays)
+    one, two = (np.empty((0, 4), grads.dtype) if out is None else out for out in outs)
+    work = functools.partial(_gradients, grads, first, second, loss, one, two)
     parallel_for(work, 0, -(-len(first) // _LANES), 2 * len(first) * _COST_PER_PAIR)
 
 
@@ -160,7 +160,8 @@ def _finished(slope: Vector, terms: _Terms, limit: float) -> Vector:
 @inline
 def _read(boxes: Array, indices: Vector) -> Shape:
     if boxes.strides[1] == boxes.itemsize:
-        return gather_interleaved(boxes, 0, indices * boxes.strides[0], 4)
+        edges: Shape = gather_interleaved(boxes, 0, indices * boxes.strides[0], 4)
+        return edges
     return read_four(boxes, indices * boxes.strides[0], 0)
 
 
