@@ -3,14 +3,17 @@
 import functools
 import itertools
 from collections.abc import Callable
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from cuvision._core.arrays import take_arrays
+from cuvision._core.checks import check_number
 from cuvision._core.devices import converted, new_full, new_result
 from cuvision._core.dispatch.entries import ENTRIES, Entry, Function
 from cuvision._core.dispatch.operation import operation
+from cuvision._core.dispatch.placeholders import Variable, derived
 from cuvision._core.dispatch.specs import ArraySpec
 from cuvision._core.dtypes import Array, DType, compute_dtype_for, is_float
 
@@ -49,6 +52,8 @@ def _describe_gradients(
     result = forward.check(op, forward.bind(**shared))[0]
     result = result[0] if isinstance(result, tuple) else result  # indices get no gradient
     forward.check_backward(op, arguments)
+    if "grad_output" in ENTRIES[op].values:
+        grad_output = number_as_array(op, grad_output)
     check_grad_output(op, take_arrays(op, grad_output=grad_output)[0], result.shape, result.dtype)
 
     def describe(name: str, value: Any) -> ArraySpec:
@@ -87,6 +92,13 @@ def new_gradients(
         name: new_result(arrays["input"], array.shape, gradient_dtype(array.dtype, compute_dtype))
         for name, array in chosen.items()
     }
+
+
+def number_as_array(op: str, grads: Any) -> Any:
+    """If `grads` is a number, an array of it on the host. Anything else is returned as it is."""
+    if isinstance(grads.example if type(grads) is Variable else grads, Real | np.generic):
+        return derived(np.array, derived(check_number, op, "grad_output", grads))
+    return grads
 
 
 def check_grad_output(op: str, grads: Array, shape: tuple[int, ...], data: DType) -> Array:

@@ -58,7 +58,7 @@ pairwise_backward(const real* __restrict__ grads, GradLayout grad_layout, const 
 }
 
 // A thread owns one pair. A launch begins at pair `start`.
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
 paired_backward(const real* __restrict__ grads, GradLayout grad_layout, const box_t* __restrict__ own,
                 BoxLayout own_layout, const box_t* __restrict__ others, BoxLayout other_layout, int metric,
                 real* __restrict__ out, PartLayout out_layout, int64 start) {

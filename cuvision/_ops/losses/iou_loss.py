@@ -150,7 +150,7 @@ def generalized_box_iou_loss_backward(
     --------
     >>> import cuvision
     >>> pair = [[0, 0, 1, 1]], [[3, 0, 4, 1]]
-    >>> cuvision.generalized_box_iou_loss_backward(1, *pair, "sum").boxes1
+    >>> cuvision.generalized_box_iou_loss_backward(1, *pair, "sum", eps=0).boxes1
     array([[ 0.125,  0.   , -0.25 ,  0.   ]], dtype=float32)
     """
     op = "generalized_box_iou_loss_backward"

@@ -1,16 +1,12 @@
 """What the losses share: reductions, and the gradient of a reduced loss."""
 
-from numbers import Real
 from typing import Any
 
-import numpy as np
-
 from cuvision._core.arrays import take_parameter
-from cuvision._core.backward import check_grad_output
-from cuvision._core.checks import check_choice, check_number
+from cuvision._core.backward import check_grad_output, number_as_array
+from cuvision._core.checks import check_choice
 from cuvision._core.devices import sent
 from cuvision._core.dispatch.entries import Batching
-from cuvision._core.dispatch.placeholders import Variable, derived
 from cuvision._core.dispatch.specs import ArraySpec
 from cuvision._core.dtypes import Array, DType
 
@@ -36,8 +32,5 @@ def take_grad_output(
 
     It may be a number, or on the host.
     """
-    example = given.example if type(given) is Variable else given
-    if isinstance(example, Real | np.generic):
-        given = derived(np.array, derived(check_number, op, "grad_output", given))
-    grads = take_parameter(op, "grad_output", given, name, data)
+    grads = take_parameter(op, "grad_output", number_as_array(op, given), name, data)
     return sent(check_grad_output(op, grads, result.shape, dtype), data)

@@ -98,7 +98,9 @@ KERNELS = {
         _iou_case,
     ),
     "boxes/box_iou_backward": Kernel(
-        [options for options in shape_variants() if options["WIDTH"] < 8], _iou_backward_case
+        [options for options in shape_variants() if options["WIDTH"] < 8],
+        _iou_backward_case,
+        is_wide,
     ),
     "boxes/clip_boxes_to_image": Kernel(
         _BY_DTYPE, _as_on_the_cpu(cuvision.clip_boxes_to_image, (50, 70))
@@ -291,7 +293,7 @@ def _draw_box_iou_backward(draw):
     second = drawn_boxes(draw, shape[-1] if options["paired"] else 2, fmt=options["fmt"])
     if options["fmt"] in TURNED:  # the reference's differences need edges that do not coincide
         first[..., 4], second[..., 4] = 20, 57
-        second[..., 2:4] = second[..., 2:4] * 0 + [3, 13]
+        second[..., 2:4] = 3, 13
     grads = draw.data(*shape, *second.shape[: not options["paired"]], may_be_special=False)
     expected = lambda: gradients.box_iou_backward(grads, first, second, **options)
     arguments = {"grad_output": grads, "boxes1": first, "boxes2": second, **options}

@@ -11,7 +11,7 @@ from tests.support.cases import GpuCall, Kernel, both_ways, gradient
 from tests.support.draws import Call
 from tests.support.helpers import assert_sums, noise
 from tests.support.scenes import scene
-from tests.support.variants import COMPUTE_NAMES, combinations
+from tests.support.variants import COMPUTE_NAMES, combinations, is_wide
 
 KINDS = "generalized", "distance", "complete"
 REDUCTIONS = "none", "mean", "sum"
@@ -47,7 +47,7 @@ def _iou_case(options):
 KERNELS = {
     "losses/add_parts": Kernel(combinations(REAL=COMPUTE_NAMES), _focal_case),
     "losses/focal_loss": Kernel(
-        combinations(REAL=COMPUTE_NAMES, INDEX=("int", "int64")), _focal_case
+        combinations(REAL=COMPUTE_NAMES, INDEX=("int", "int64")), _focal_case, is_wide
     ),
     "losses/iou_loss": Kernel(combinations(BOX=COMPUTE_NAMES), _iou_case),
 }
