@@ -44,7 +44,8 @@ def take_named_arrays(
         dtype, size = array.dtype, array.size
         if dtype.kind not in ("fiub" if name in may_be_bool else "fiu") and not is_bfloat16(dtype):
             raise TypeError(f"{op}: {name} must hold integers or floats, got {dtype}")
-        if not 0 < size < AXIS_LIMIT and max(array.shape) >= AXIS_LIMIT:
+        # A symbolic size is checked when the call runs.
+        if type(size) is int and not 0 < size < AXIS_LIMIT and max(array.shape) >= AXIS_LIMIT:
             raise ValueError(
                 f"{op}: each axis of {name} must be shorter than 2**31, got {array.shape}"
             )

@@ -55,7 +55,8 @@ def _gather_in_jax(array: Array, indices: Array) -> Array:
 def _gather_in_torch(array: Array, indices: Array) -> Array:
     torch = sys.modules["torch"]
     is_plain = not torch.compiler.is_compiling() and not torch._C._are_functorch_transforms_active()
-    if is_plain and not (array.requires_grad and torch.is_grad_enabled()):
+    is_recorded = array.requires_grad and torch.is_grad_enabled()
+    if is_plain and not is_recorded and torch.autograd.forward_ad._current_level < 0:
         return _gather_with_kernel(array, indices)
     rows, axis, picks, exists = _prepare(array, indices)
     if is_plain and indices.is_cpu and indices.numel():

@@ -116,10 +116,10 @@ def make_window(
         )
     counts = []
     for axis in range(2):
-        last = (padded[axis] - spans[axis] + rounds_up * (stride[axis] - 1)) // stride[axis]
+        last = (padded[axis] - spans[axis] + (stride[axis] - 1 if rounds_up else 0)) // stride[axis]
         # When rounding up, drop a last window that would start in the bottom or right padding.
         starts_outside = rounds_up and last * stride[axis] >= input_size[axis] + padding[axis]
-        counts.append(last + 1 - starts_outside)
+        counts.append(last if starts_outside else last + 1)
     if min(counts) < 1:
         raise ValueError(
             f"{op}: the kernel must fit the padded input, got {spans} with dilation for {padded}; "

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from cuvision._core.dispatch.adapters import backward_arguments, backward_for, in_input_layout
 from cuvision._core.dispatch.entries import ENTRIES, Entry
@@ -15,6 +16,7 @@ from cuvision._torch.calls import SCHEMA, Call, decoded, encoded, take_apart
 from cuvision._torch.execute import describe, execute
 
 _PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
+_NOT_CAPTURABLE = (torch.Tag.cudagraph_unsafe,)
 # By op: the record that it returns, if any.
 _RECORDS: dict[str, Any] = {
     name: kind
@@ -39,10 +41,15 @@ def call(op: Entry, arguments: dict[str, Any]) -> Any:
 
 def _run(call: Call, tensors: list[Tensor]) -> Sequence[Tensor]:
     if torch._C._are_functorch_transforms_active():
-        return _Transformed.apply(call, *tensors)
-    if _is_traced(tensors):
-        return _call_custom_op(call, tensors)
-    return _Eager.apply(call, *tensors)
+        if not torch.compiler.is_compiling():
+            return _Transformed.apply(call, *tensors)
+        if any([tensor.requires_grad for tensor in tensors]):
+            torch._dynamo.graph_break(msg="torch.func.grad cannot be compiled through a custom op")
+    if not _is_traced(tensors):
+        return _Eager.apply(call, *tensors)
+    if forward_ad._current_level >= 0:  # a custom op would drop the tangents without a word
+        raise NotImplementedError(f"{call.op.name}: there is no forward-mode derivative (jvp)")
+    return _call_custom_op(call, tensors)
 
 
 def _is_traced(tensors: Sequence[Tensor]) -> bool:
@@ -95,11 +102,18 @@ def _gradients(ctx: Any, needs: Sequence[bool], grads: Sequence[Tensor]) -> list
     arguments = {"grad_output": ..., **backward_arguments(backward, call.arguments, wrt)}
     results = _run(
         Call(backward, arguments, ["grad_output", *call.owners], call.half, []),
-        [in_input_layout(grads[0], call.arguments, torch.movedim), *tensors],
+        [in_input_layout(_dense(grads[0]), call.arguments, torch.movedim), *tensors],
     )
     positions = [at for name in wrt for at, owner in enumerate(call.owners) if owner == name]
     by_position = dict(zip(positions, results, strict=True))
     return [by_position[at] if is_needed else None for at, is_needed in enumerate(needs)]
+
+
+def _dense(grad: Tensor) -> Tensor:
+    """Autograd may pass a sparse gradient, or zeros that have no memory."""
+    if grad._is_zerotensor():
+        return torch.zeros(grad.shape, dtype=grad.dtype, device=grad.device)
+    return grad if grad.layout is torch.strided else grad.to_dense()
 
 
 class _Eager(torch.autograd.Function):
@@ -131,7 +145,7 @@ class _Transformed(_Eager):
         _save(ctx, inputs[0], inputs[1:], output)
 
 
-@torch.library.custom_op("cuvision::refuse_gradient", mutates_args=())
+@torch.library.custom_op("cuvision::refuse_gradient", mutates_args=(), tags=_NOT_CAPTURABLE)
 def _refuse_gradient(grads: list[Tensor], message: str) -> Tensor:
     """0, which is the right gradient if all of `grads` are 0. Otherwise this raises."""
     if any(grad.any() for grad in grads):
@@ -153,6 +167,10 @@ def _map(op: Entry, info: Any, axes: Any, tensors: list[Tensor], *rest: Any) -> 
     if not op.has_fixed_shape:
         raise ValueError(f"{op.name}: vmap needs results of one shape; use multiclass_nms")
     call, pairs = decoded(op, *rest), list(zip(tensors, axes[0], strict=True))
+    if not info.batch_size:
+        entry = [each if axis is None else each.sum(axis, dtype=each.dtype) for each, axis in pairs]
+        results = [each.new_empty(0, *each.shape) for each in describe(call, entry)]
+        return results, [0] * len(results)
     entries = [
         _call_custom_op(
             call, [each if axis is None else each.select(axis, index) for each, axis in pairs]
@@ -172,8 +190,13 @@ def _register(op: Entry) -> None:
         # torch takes an empty list of numbers for a list of tensors, and wants it back.
         return _gradients(ctx, needs, grads), *[[] if each == [] else None for each in others]
 
+    is_capturable = op.has_fixed_shape and not (op.forward or op).may_call_blas
     custom = torch.library.custom_op(
-        f"cuvision::{op.name}", functools.partial(_compute, op), mutates_args=(), schema=SCHEMA
+        f"cuvision::{op.name}",
+        functools.partial(_compute, op),
+        mutates_args=(),
+        schema=SCHEMA,
+        tags=() if is_capturable else _NOT_CAPTURABLE,
     )
     custom.register_fake(lambda tensors, *rest: describe(decoded(op, *rest), tensors))
     custom.register_autograd(differentiate, setup_context=save)
@@ -183,3 +206,6 @@ def _register(op: Entry) -> None:
 for _op in ENTRIES.values():
     if _op.gives_arrays:
         _register(_op)
+        if _op.name in _RECORDS and not _op.forward:
+            _name = f"cuvision.{_RECORDS[_op.name].__name__}"
+            torch.export.register_dataclass(_RECORDS[_op.name], serialized_type_name=_name)

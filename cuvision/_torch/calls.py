@@ -1,10 +1,10 @@
 """A call with its tensors taken out, and its form as the arguments of a custom op."""
 
 import ast
+import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import torch
 from torch import Tensor
@@ -19,7 +19,7 @@ Encoded: TypeAlias = tuple[list[int], list[float], str]  # the arguments that fo
 _NUMBERS = (int, float, torch.SymInt, torch.SymFloat)
 
 
-@dataclass(slots=True)
+@dataclasses.dataclass(slots=True)
 class Call:
     op: Entry
     # Each tensor is replaced by an Ellipsis, and each record by {its class's name: its fields}.
@@ -63,11 +63,16 @@ def take_apart(op: Entry, given: dict[str, Any]) -> tuple[Call, list[Tensor]]:
         half = dtype_name(torch.get_autocast_dtype(device))
     names = op.updates(arguments)
     updated = [at for at, name in enumerate(owners) if name in names] if names else []
+    for at in updated:  # the op itself sees only copies
+        if sum([tensor is tensors[at] for tensor in tensors]) > 1:
+            raise ValueError(
+                f"{op.name}: {owners[at]} must not be another argument too; pass a copy"
+            )
     return Call(op, arguments, owners, half, updated), tensors
 
 
 def _as_option(op: str, name: str, value: Any) -> Any:
-    return dtype_name(value) if name == "dtype" else as_constant(op, name, value, _refuse_traced)
+    return dtype_name(value) if name == "dtype" else as_constant(op, name, value, _check_readable)
 
 
 def _without_tensors(
@@ -80,7 +85,9 @@ def _without_tensors(
         is_taken = may_be_tensor and name in op.array_lists
         return [_without_tensors(op, name, entry, tensors, is_taken) for entry in value]
     if isinstance(value, ArrayRecord):
-        fields = dict(vars(value))
+        fields = {
+            each.name: getattr(value, each.name) for each in dataclasses.fields(cast(Any, value))
+        }
         for field, array in value.arrays().items():
             fields[field] = _without_tensors(op, name, array, tensors, True)
         return {type(value).__name__: fields}
@@ -98,11 +105,15 @@ def _without_tensors(
     )
 
 
-def _refuse_traced(op: str, name: str, value: Any) -> None:
-    if isinstance(value, Tensor) and torch.compiler.is_compiling():
+def _check_readable(op: str, name: str, value: Any) -> None:
+    """Raise for an option that is a tensor, unless its numbers can stand in for it."""
+    if not isinstance(value, Tensor):
+        return
+    if value.requires_grad and torch.is_grad_enabled():
+        raise ValueError(f"{op}: {name} gets no gradient, but requires one; pass {name}.detach()")
+    if torch.compiler.is_compiling() or torch._C._functorch.is_functorch_wrapped_tensor(value):
         raise TypeError(
-            f"{op}: {name} must be known when the call is compiled, got a tensor; "
-            "pass Python numbers"
+            f"{op}: {name} must be known when the call is traced, got a tensor; pass Python numbers"
         )
 
 

@@ -29,7 +29,7 @@ INLINE void add_gradient(Gradient& sum, real weight, const Gaussian& own, const 
   if (weight == 0 || own.scale == 0 || other.scale == 0) return;
   const GaussianPair pair(own, other);
   const real exponent = pair.exponent(), coefficient = exp(exponent) / pair.root(), hellinger = pair.hellinger();
-  if (!(coefficient > 0 && hellinger > 0)) return;
+  if (!(coefficient > 0)) return;
   const real factor = coefficient / (2 * hellinger * (1 + pair.mismatch));
   const real by_mismatch = (real(-0.5) - exponent) * factor, by_squared = real(-0.75) * factor;
 
@@ -46,7 +46,10 @@ INLINE void add_gradient(Gradient& sum, real weight, const Gaussian& own, const 
                     one.x * one.y * (a1 / b1 - b1 / a1) * by_squared;
   const Point pull = Point{one.x * (b1 * scale), one.y * (a1 * scale)} +
                      rotate({two.x * (b2 * scale), two.y * (a2 * scale)}, {pair.cos, -pair.sin});
-  sum = sum + Gradient{pull * (2 * by_squared), {(even + odd) / (2 * a1), (even - odd) / (2 * b1)}, 2 * turn} * weight;
+  const Gradient gradient = {pull * (2 * by_squared), {(even + odd) / (2 * a1), (even - odd) / (2 * b1)}, 2 * turn};
+  // This is NaN for equal boxes, and also where a term overflows: both get no gradient.
+  const real total = (gradient.centre.x + gradient.centre.y) + (gradient.size.x + gradient.size.y) + gradient.turn;
+  if (is_finite(total)) sum = sum + gradient * weight;
 }
 
 #else

@@ -104,11 +104,11 @@ focal_loss(const void* __restrict__ inputs, Steps input_steps, const void* __res
       const Terms terms(logits[at], labels[at], focal);
       const real loss = terms.weight * terms.entropy;
       const bool exists = positions.number(at) < shape.total;
-      sum += exists ? loss : 0;
+      sum = fma(exists ? loss : 0, focal.scale, sum);
       if (exists && !is_summed) out[positions.number(at)] = loss;
     }
   }
-  if (is_summed) store_block_sum(sum * focal.scale, out + blockIdx.x);
+  if (is_summed) store_block_sum(sum, out + blockIdx.x);
 }
 
 // A block owns every gridDim.x-th tile.

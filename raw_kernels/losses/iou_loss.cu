@@ -28,7 +28,7 @@ INLINE Box read_edges(const void* __restrict__ boxes, const RowLayout& layout, i
 INLINE real reach(const Box& box) { return fmax(fmax(fabs(box.x1), fabs(box.y1)), fmax(fabs(box.x2), fabs(box.y2))); }
 INLINE real reciprocal(real divisor) { return ratio_or_zero(1, divisor); }
 
-// A pair's loss, and its derivatives. Those are for the boxes times `scale`.
+// A pair's loss, and its derivatives. All but `by_angle` are for the boxes times `scale`.
 struct LossTerms {
   real loss, scale;
   real spoilt;                // NaN if a box is not finite, and otherwise 0
@@ -76,10 +76,16 @@ struct LossTerms {
 
   // The derivatives in own's four edges, times `weight`. `sign` is 1 for the first box, and -1 for the second.
   INLINE Box gradient(const Box& own, const Box& other, real sign, const BoxLoss& rule, real weight) const {
-    const Box edges = scaled(own, scale);
-    const Point sides = {edges.x2 - edges.x1, edges.y2 - edges.y1};
-    const real turn = ratio_or_zero(by_angle * sign, sides.x * sides.x + sides.y * sides.y);
-    const Point by_side = {(by_area + turn) * sides.y, (by_area - turn) * sides.x};
+    const Point half = {own.x2 * 0.5f - own.x1 * 0.5f, own.y2 * 0.5f - own.y1 * 0.5f};
+    const Point by_side = Point{half.y, half.x} * scale * 2 * by_area;
+    Point by_aspect = {};
+    if (rule.metric == COMPLETE) {
+      // In units of the longer side, so that no square overflows or underflows.
+      const real unit = reciprocal(fmax(fabs(half.x), fabs(half.y)));
+      const Point sides = half * unit;
+      const real turn = ratio_or_zero(by_angle * (0.5f * sign), sides.x * sides.x + sides.y * sides.y) * unit;
+      by_aspect = Point{sides.y, -sides.x} * turn;
+    }
     // The share of each edge in the intersection. The rest of it is in the enclosing box.
     const Point low = {share_below(other.x1, own.x1), share_below(other.y1, own.y1)};
     const Point high = {share_below(own.x2, other.x2), share_below(own.y2, other.y2)};
@@ -89,8 +95,8 @@ struct LossTerms {
       };
       return Point{mix(by_overlap.x, by_hull.x, share.x), mix(by_overlap.y, by_hull.y, share.y)} + by_side;
     };
-    const Point of_low = (by_shift * sign - outwards(low)) * scale;
-    const Point of_high = (by_shift * sign + outwards(high)) * scale;
+    const Point of_low = (by_shift * sign - outwards(low)) * scale - by_aspect;
+    const Point of_high = (by_shift * sign + outwards(high)) * scale + by_aspect;
     const auto finished = [&](real slope) {
       return ((slope == slope ? clamped(slope, -rule.max_slope, rule.max_slope) : 0) + spoilt) * weight;
     };
@@ -106,10 +112,10 @@ iou_loss(const void* __restrict__ first, RowLayout first_layout, const void* __r
 #pragma unroll 1
   for (int64 pair = int64(blockIdx.x) * THREADS + threadIdx.x; pair < count; pair += int64(gridDim.x) * THREADS) {
     const LossTerms terms(read_edges(first, first_layout, pair), read_edges(second, second_layout, pair), rule);
-    if (is_summed) sum += terms.loss;
+    if (is_summed) sum += terms.loss * rule.scale;
     else out[pair] = terms.loss;
   }
-  if (is_summed) store_block_sum(sum * rule.scale, out + blockIdx.x);
+  if (is_summed) store_block_sum(sum, out + blockIdx.x);
 }
 
 // A thread owns one pair at a time. Each result is null if it is not wanted, and its rows are aligned.

@@ -179,7 +179,7 @@ def test_arguments_are_bound_as_pythons_are():
         ((BOXES,), {"boxes": BOXES}),
         ((BOXES,), {"out": 1}),
     ]:
-        with pytest.raises(TypeError, match="argument"):
+        with pytest.raises(TypeError, match=r"^box_area: .*argument"):
             ops.box_area(*args, **kwargs)
 
 

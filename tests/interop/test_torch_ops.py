@@ -9,6 +9,8 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
+from torch.utils.flop_counter import FlopCounterMode
+
 import cuvision
 import cuvision.torch as ops
 from cuvision._core.dispatch.adapters import backward_arguments
@@ -361,6 +363,69 @@ def test_tensors_as_users_have_them():
 def test_bad_input(boxes, error, message):
     with pytest.raises(error, match=f"^box_area: boxes {message}"):
         ops.box_area(boxes)
+
+
+def test_tangents_are_never_dropped():
+    forward_ad, convert = torch.autograd.forward_ad, lambda x: ops.box_convert(x, "xyxy", "xywh")
+    with pytest.raises(Exception, match="jvp"):
+        torch.compile(torch.func.jacfwd(convert), backend="aot_eager")(BOXES)
+    found = ops.multiclass_nms(BOXES[None], BOXES[None], 0.5, score_threshold=0, max_detections=3)
+    with forward_ad.dual_level():
+        dual = forward_ad.make_dual(BOXES, torch.ones_like(BOXES))
+        assert forward_ad.unpack_dual(found.gather(dual[None])).tangent.all()
+        with FlopCounterMode(display=False), pytest.raises(NotImplementedError, match="jvp"):
+            convert(dual)
+
+
+def test_an_option_gets_no_gradient_and_says_so():
+    loss = lambda gamma: ops.sigmoid_focal_loss(BOXES, BOXES > 9, gamma=gamma).sum()
+    with pytest.raises(ValueError, match=r"^sigmoid_focal_loss: gamma gets no gradient"):
+        loss(torch.nn.Parameter(torch.tensor(2.0)))
+    with pytest.raises(ValueError, match=r"^sigmoid_focal_loss: gamma gets no gradient"):
+        torch.func.grad(loss)(torch.tensor(2.0))
+    with pytest.raises(TypeError, match=r"^sigmoid_focal_loss: gamma must be known"):
+        torch.vmap(loss)(torch.ones(2))
+
+
+def test_vmap_compiles_gives_records_and_takes_an_empty_axis():
+    def detect(boxes):
+        return ops.multiclass_nms(boxes, ops.box_iou(boxes, boxes + 9), 0.5, score_threshold=0.1)
+
+    batch = torch.stack([BOXES, BOXES * 2])[:, None]
+    found = torch.compile(torch.vmap(detect), fullgraph=True, backend="aot_eager")(batch)
+    torch.testing.assert_close(found.scores[:, 0], detect(batch[:, 0]).scores)
+    assert torch.vmap(detect)(batch[:0]).boxes.shape == (0, 1, 100, 4)
+
+
+def test_func_grad_inside_compile_breaks_the_graph():
+    gradient = torch.func.grad(lambda x: ops.generalized_box_iou_loss(x, BOXES + 2, "sum"))
+    torch.testing.assert_close(torch.compile(gradient, backend="aot_eager")(BOXES), gradient(BOXES))
+
+
+def test_the_loss_of_masked_rows_is_one_graph():
+    def loss(predicted, is_positive):
+        pair = predicted[is_positive], (BOXES + 3)[is_positive]
+        total = ops.complete_box_iou_loss(*pair, "mean") + ops.box_iou(*pair, paired=True).sum()
+        return total + ops.sigmoid_focal_loss(pair[0] / 100, pair[1] > 50, reduction="mean")
+
+    compiled = torch.compile(loss, fullgraph=True, backend="aot_eager")
+    for count in (4, 1, 0):
+        boxes, mask = BOXES.clone().requires_grad_(), torch.arange(6) < count
+        losses = [each(boxes, mask) for each in (compiled, loss)]
+        torch.testing.assert_close(*[(each, *torch.autograd.grad(each, boxes)) for each in losses])
+
+
+def test_gradients_that_are_sparse_or_have_no_memory():
+    boxes, first = BOXES.clone().requires_grad_(), torch.zeros(1, 1, dtype=torch.int64)
+    gradient = lambda then: torch.autograd.grad(then(ops.box_iou(boxes, BOXES + 2)).sum(), boxes)[0]
+    assert not gradient(torch.sgn).any()
+    sparse = gradient(lambda overlaps: overlaps.gather(0, first, sparse_grad=True))
+    torch.testing.assert_close(sparse, gradient(lambda overlaps: overlaps[0, 0]))
+
+
+def test_one_tensor_cannot_be_both_running_statistics():
+    with pytest.raises(ValueError, match=r"^batch_norm: running_mean must not be another argument"):
+        ops.nn.batch_norm(BOXES, *[torch.ones(4)] * 2, training=True)
 
 
 def test_the_plain_functions_point_here():

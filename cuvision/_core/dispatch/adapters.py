@@ -42,7 +42,7 @@ def _adapted(
             arguments.update(kwargs)
             is_distinct = len(arguments) == len(args) + len(kwargs)
             if not (is_distinct and required.issubset(arguments) and known.issuperset(arguments)):
-                signature.bind(*args, **kwargs)  # this raises, but is too slow for every call
+                _refuse_arguments(op, signature, args, kwargs)
         return call(op, arguments)
 
     # Give each function its own code object: torch.compile limits how often it compiles one.
@@ -51,6 +51,13 @@ def _adapted(
     function.__module__, function.__doc__ = module, _describe(op, module)
     function.__signature__ = signature  # type: ignore[attr-defined]
     return function
+
+
+def _refuse_arguments(op: Entry, signature: inspect.Signature, args: Any, kwargs: Any) -> None:
+    try:
+        signature.bind(*args, **kwargs)  # too slow for every call
+    except TypeError as error:
+        raise TypeError(f"{op.name}: {error}") from None
 
 
 def _describe(op: Entry, module: str) -> str:

@@ -37,6 +37,7 @@ class Entry:
     differentiable: tuple[str, ...] = ()  # in the order of the backward's record
     shape_only: tuple[str, ...] = ()  # the arrays whose elements the backward does not read
     gives_indices: bool = False  # it returns only indices, so no gradient can flow through it
+    may_call_blas: bool = False  # which a CUDA graph cannot capture
     takes_integers: bool = False  # it accepts uint8 and uint16 images
     gives_arrays: bool = True  # if not, the adapters leave it out
     has_fixed_shape: bool = True  # the shapes of its results do not depend on the data

@@ -34,7 +34,8 @@ class ArraySpec:
 
     @property
     def size(self) -> int:
-        return int(math.prod(self.shape))
+        size: int = math.prod(self.shape)  # `int` would fix a symbolic size to one value
+        return size
 
     def __getitem__(self, index: Any) -> "ArraySpec":
         return ArraySpec(views.indexed(self.shape, (0,) * self.ndim, index)[0], self.dtype)

@@ -112,7 +112,7 @@ def check_metric(op: str, metric: Any, choices: Mapping[str, int], fmt: str) -> 
 def check_boxes(op: str, name: str, boxes: Array, fmt: str | None, axes: str) -> Array:
     """Return `boxes` if its shape is [*axes, width], or raise. `fmt` is None for xyxy-only ops."""
     width = WIDTHS[FORMATS[fmt or "xyxy"]]
-    if boxes.shape == (0,):  # an empty list
+    if boxes.ndim == 1 and not boxes.shape[0]:  # an empty list
         boxes = boxes.reshape(0, width)
     if axes.startswith("..."):
         has_axes = boxes.ndim > axes.count(",")

@@ -34,6 +34,7 @@ _DIFFERENTIABLE = get_args(_Differentiable)
     differentiable=_DIFFERENTIABLE,
     batching=by_rank("input", 4),
     unbatched=("weight", "bias"),
+    may_call_blas=True,
 )
 def conv2d(
     input: ArrayLike,

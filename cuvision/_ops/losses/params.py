@@ -8,7 +8,7 @@ class Focal(NamedTuple):
     negative_weight: float  # 1 - alpha
     gamma: float
     sign_of_negative: float  # -1 to the power gamma, for targets outside [0, 1]
-    scale: float  # the reciprocal of the number of losses for a mean, and otherwise 1
+    scale: float  # 1 / count for a mean, and else 1. Each term gets it, so that no sum overflows
 
 
 class BoxLoss(NamedTuple):

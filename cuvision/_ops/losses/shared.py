@@ -21,7 +21,8 @@ def check_reduction(op: str, reduction: Any, losses: ArraySpec) -> tuple[ArraySp
     """The result, and the factor that each of `losses` has in it. The mean of no losses is 0."""
     if check_choice(op, "reduction", reduction, _REDUCTIONS) == "none":
         return losses, 1.0
-    scale = 1 / max(losses.size, 1) if reduction == "mean" else 1.0
+    is_known = type(losses.size) is int  # and not symbolic, as when torch.compile asks for shapes
+    scale = 1 / max(losses.size, 1) if reduction == "mean" and is_known else 1.0
     return ArraySpec((), losses.dtype), scale
 
 

@@ -117,6 +117,16 @@ def test_boxes_that_are_not_finite_add_nothing(backend, fmt, metric):
     )
 
 
+@each_metric
+def test_boxes_of_any_finite_size_get_no_nan(backend, metric):
+    sizes = np.float32([0, 1e-40, 1e-20, 1e-4, 1, 3, 1e10, 1e19, 3e38])
+    first, second = np.random.default_rng(0).choice(sizes, (2, 5000, 5))
+    results = gradients_of(
+        backend, np.ones(5000), first, second, "cxcywhr", metric=metric, paired=True
+    )
+    assert not np.isnan(results).any()
+
+
 @pytest.mark.parametrize("metric", ["iou", "probiou"])
 @pytest.mark.parametrize("scale", [2.0**-40, 2.0**40])
 def test_the_gradient_scales_with_the_boxes(backend, metric, scale):

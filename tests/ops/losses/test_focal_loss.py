@@ -110,6 +110,12 @@ def test_a_long_sum_is_accurate(backend, monkeypatch):
     np.testing.assert_allclose(mean, 0.75 * math.log(2) / 4, 2e-6)
 
 
+def test_a_mean_does_not_overflow_where_the_sum_would(backend):
+    logits = np.full(5000, 3e38, np.float32)
+    mean = backend.call(sigmoid_focal_loss, logits, logits < 0, reduction="mean")
+    np.testing.assert_allclose(mean, 0.75 * 3e38, 2e-6)
+
+
 @pytest.mark.parametrize("shape", [(0, 80), (), (1,)])
 @pytest.mark.parametrize("reduction", ["none", "mean", "sum"])
 def test_no_elements_and_one(backend, shape, reduction):

@@ -88,7 +88,8 @@ def test_all_finite_boxes_give_finite_results(backend, kind, dtype, eps):
     sizes = np.r_[sizes, np.sqrt(sizes)]
     boxes = np.random.default_rng(0).choice(np.r_[sizes, -sizes], (2, 3000, 4)).astype(dtype)
     boxes[1, :500] = boxes[0, :500]
-    for result in all_three(backend, kind, *boxes, eps=eps):
+    mean = backend.call(ops_of(kind)[0], *boxes, "mean", eps)
+    for result in (mean, *all_three(backend, kind, *boxes, eps=eps)):
         assert np.isfinite(result.astype(np.float64)).all()
 
 
@@ -100,6 +101,13 @@ def test_huge_boxes_give_the_values_of_small_ones(backend, kind, dtype, scale):
     expected = all_three(backend, kind, first, second)
     np.testing.assert_allclose(loss, expected[0], atol=1e-6)
     np.testing.assert_allclose(np.multiply(gradients, scale), expected[1:], atol=1e-6)
+
+
+@pytest.mark.parametrize("scale", [1e-20, 1])
+def test_a_small_box_keeps_its_aspect_gradient_beside_a_huge_one(backend, scale):
+    first, second = np.float32([1, 0, 2, 1]) * np.float32(scale), np.float32([0, 0, 2e18, 4e18])
+    expected = reference.iou_loss_backward("complete", 1, first, second)[0]
+    np.testing.assert_allclose(all_three(backend, "complete", first, second)[1], expected, 1e-5)
 
 
 @each_kind

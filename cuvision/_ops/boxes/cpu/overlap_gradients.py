@@ -189,4 +189,6 @@ def _probiou_gradient(own: Shape, other: Shape) -> tuple[Gradient, Vector]:
         (even - odd) / (2 * b1),
         2 * turn,
     )
-    return gradient, (coefficient > 0) & (hellinger > 0)
+    # This is NaN for equal boxes, and also where a term overflows: both get no gradient.
+    total = (gradient[0] + gradient[1]) + (gradient[2] + gradient[3]) + gradient[4]
+    return gradient, magnitude(total) < np.inf

@@ -32,7 +32,7 @@ _COST_PER_ELEMENT = 1.0  # nanoseconds
 def focal_loss(inputs: Array, targets: Array, focal: Focal, out: Array) -> None:
     """From two arrays of three axes, fill the flat `out` with the losses, or with their sum."""
     work = functools.partial(_losses, inputs, targets, focal)
-    run_tiles(work, inputs.size, _COST_PER_ELEMENT, focal.scale, out)
+    run_tiles(work, inputs.size, _COST_PER_ELEMENT, out)
 
 
 def focal_loss_backward(
@@ -133,7 +133,7 @@ def _losses(
             _prefetch_next(targets, first + at)
             terms = _terms(load(logits, (at,), _LANES), load(labels, (at,), _LANES), focal)
             loss = terms.weight * terms.entropy
-            total += loss
+            total = fma(loss, focal.scale, total)
             if len(losses):
                 store_partial(losses, (first + at,), count - at, loss, _LANES)
         if len(sums):

@@ -39,7 +39,7 @@ Pair = tuple[Vector, Vector]  # for x and for y
 def iou_loss(first: Array, second: Array, loss: BoxLoss, out: Array) -> None:
     """From two [N, 4] arrays, fill `out` with the losses, or with their sum."""
     work = functools.partial(_losses, first, second, loss)
-    run_tiles(work, len(first), _COST_PER_PAIR, loss.scale, out)
+    run_tiles(work, len(first), _COST_PER_PAIR, out)
 
 
 def iou_loss_backward(
@@ -52,7 +52,7 @@ def iou_loss_backward(
 
 
 class _Terms(NamedTuple):
-    """A pair's loss, and its derivatives. Those are for the boxes times `scale`."""
+    """A pair's loss, and its derivatives. All but `by_angle` are for the boxes times `scale`."""
 
     loss: Vector
     scale: Vector
@@ -125,36 +125,43 @@ def _terms(first: Shape, second: Shape, rule: BoxLoss) -> _Terms:
 @inline
 def _gradient(own: Shape, other: Shape, terms: _Terms, sign: float, rule: BoxLoss) -> Shape:
     """The derivatives in own's four edges. `sign` is 1 for the first box, and -1 for the second."""
-    edges = scaled(own, terms.scale)
-    sides = edges[2] - edges[0], edges[3] - edges[1]
-    turn = terms.spoilt
+    half_width, half_height = own[2] * 0.5 - own[0] * 0.5, own[3] * 0.5 - own[1] * 0.5
+    by_sides = (
+        terms.by_area * (half_height * terms.scale * 2),
+        terms.by_area * (half_width * terms.scale * 2),
+    )
+    by_aspect = terms.spoilt, terms.spoilt
     if rule.metric == COMPLETE:
-        turn = ratio_or_zero(terms.by_angle * sign, sides[0] * sides[0] + sides[1] * sides[1])
-    by_width, by_height = (terms.by_area + turn) * sides[1], (terms.by_area - turn) * sides[0]
-    left, right = _edge_gradients(own, other, 0, terms, sign, by_width, rule.max_slope)
-    top, bottom = _edge_gradients(own, other, 1, terms, sign, by_height, rule.max_slope)
-    return left, top, right, bottom
+        # In units of the longer side, so that no square overflows or underflows.
+        unit = _reciprocal(maximum(magnitude(half_width), magnitude(half_height)))
+        width, height = half_width * unit, half_height * unit
+        turn = ratio_or_zero(terms.by_angle * (0.5 * sign), width * width + height * height) * unit
+        by_aspect = turn * height, 0 - turn * width
+    left, right = _edge_gradients(own, other, 0, terms, sign, by_sides[0])
+    top, bottom = _edge_gradients(own, other, 1, terms, sign, by_sides[1])
+    return (
+        _bounded(left - by_aspect[0], rule.max_slope) + terms.spoilt,
+        _bounded(top - by_aspect[1], rule.max_slope) + terms.spoilt,
+        _bounded(right + by_aspect[0], rule.max_slope) + terms.spoilt,
+        _bounded(bottom + by_aspect[1], rule.max_slope) + terms.spoilt,
+    )
 
 
 @inline
 def _edge_gradients(
-    own: Shape, other: Shape, axis: int, terms: _Terms, sign: float, by_side: Vector, limit: float
+    own: Shape, other: Shape, axis: int, terms: _Terms, sign: float, by_side: Vector
 ) -> Pair:
     low, high, other_low, other_high = own[axis], own[axis + 2], other[axis], other[axis + 2]
     inner, outer, shift = terms.by_overlap[axis], terms.by_hull[axis], terms.by_shift[axis] * sign
     at_low = times_share_below(inner, other_low, low) + times_share_below(outer, low, other_low)
-    at_high = times_share_below(inner, high, other_high) + times_share_below(
-        outer, other_high, high
-    )
-    of_low, of_high = shift - (at_low + by_side), shift + (at_high + by_side)
-    return _finished(of_low, terms, limit), _finished(of_high, terms, limit)
+    at_high = times_share_below(inner, high, other_high)
+    at_high += times_share_below(outer, other_high, high)
+    return (shift - (at_low + by_side)) * terms.scale, (shift + (at_high + by_side)) * terms.scale
 
 
 @inline
-def _finished(slope: Vector, terms: _Terms, limit: float) -> Vector:
-    """A derivative for the unscaled boxes, which is finite if they are."""
-    slope = slope * terms.scale
-    return where(slope == slope, minimum(maximum(slope, -limit), limit), 0) + terms.spoilt
+def _bounded(slope: Vector, limit: float) -> Vector:
+    return where(slope == slope, minimum(maximum(slope, -limit), limit), 0)
 
 
 @inline
@@ -181,7 +188,7 @@ def _losses(
         for at in range(tile * TILE, minimum((tile + 1) * TILE, count), _LANES):
             indices = minimum(lane_numbers(_LANES) + at, count - 1)
             loss = _terms(_read(first, indices), _read(second, indices), rule).loss
-            total += where(lane_numbers(_LANES) < count - at, loss, 0)
+            total += where(lane_numbers(_LANES) < count - at, loss * rule.scale, 0)
             if len(losses):
                 store_partial(losses, (at,), count - at, loss, _LANES)
         if len(sums):

@@ -16,10 +16,9 @@ def run_tiles(
     kernel: Callable[[Array, Array, int, int], None],
     count: int,
     cost: float,
-    scale: float,
     out: Array,
 ) -> None:
-    """Fill `out` with `count` losses, or with their sum times `scale` if it has one element.
+    """Fill `out` with `count` losses, or with their sum if it has one element.
 
     ``kernel(losses, sums, start, stop)`` fills whichever of its two arrays is not empty.
     """
@@ -29,5 +28,4 @@ def run_tiles(
         return
     sums = np.empty(tiles, FLOAT64)
     parallel_for(lambda *span: kernel(out[:0], sums, *span), 0, tiles, count * cost)
-    total = sum(sums.tolist()) * scale
-    out[0] = rounded(total, out.dtype)
+    out[0] = rounded(sum(sums.tolist()), out.dtype)
