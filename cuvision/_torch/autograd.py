@@ -1,24 +1,25 @@
 """Recording a call, for autograd and for whatever traces or transforms it."""
 
 import dataclasses
-import functools
 import inspect
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C._functorch import TransformType
+from torch._functorch.pyfunctorch import retrieve_current_functorch_interpreter
 from torch.autograd import forward_ad
 
 from cuvision._core.dispatch.adapters import backward_arguments, backward_for, in_input_layout
 from cuvision._core.dispatch.entries import ENTRIES, Entry
-from cuvision._torch.calls import SCHEMA, Call, decoded, encoded, take_apart
-from cuvision._torch.execute import describe, execute
+from cuvision._torch.calls import Call, encoded, take_apart
+from cuvision._torch.execute import execute
 
 _PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
-_NOT_CAPTURABLE = (torch.Tag.cudagraph_unsafe,)
+NOT_CAPTURABLE = (torch.Tag.cudagraph_unsafe,)
 # By op: the record that it returns, if any.
-_RECORDS: dict[str, Any] = {
+RECORDS: dict[str, Any] = {
     name: kind
     for name, op in ENTRIES.items()
     if dataclasses.is_dataclass(kind := inspect.get_annotations(op.body)["return"])
@@ -34,8 +35,8 @@ def call(op: Entry, arguments: dict[str, Any]) -> Any:
             for at, value in zip(parts.updated, results[-count:], strict=True):
                 tensors[at].copy_(value)
         results = results[:-count]
-    if op.name in _RECORDS:
-        return _RECORDS[op.name](*results)
+    if op.name in RECORDS:
+        return RECORDS[op.name](*results)
     return results[0] if len(results) == 1 else tuple(results)
 
 
@@ -43,13 +44,13 @@ def _run(call: Call, tensors: list[Tensor]) -> Sequence[Tensor]:
     if torch._C._are_functorch_transforms_active():
         if not torch.compiler.is_compiling():
             return _Transformed.apply(call, *tensors)
-        if any([tensor.requires_grad for tensor in tensors]):
+        if retrieve_current_functorch_interpreter().key() == TransformType.Grad:
             torch._dynamo.graph_break(msg="torch.func.grad cannot be compiled through a custom op")
     if not _is_traced(tensors):
         return _Eager.apply(call, *tensors)
     if forward_ad._current_level >= 0:  # a custom op would drop the tangents without a word
         raise NotImplementedError(f"{call.op.name}: there is no forward-mode derivative (jvp)")
-    return _call_custom_op(call, tensors)
+    return call_custom_op(call, tensors)
 
 
 def _is_traced(tensors: Sequence[Tensor]) -> bool:
@@ -62,14 +63,16 @@ def _is_traced(tensors: Sequence[Tensor]) -> bool:
     return False
 
 
-def _call_custom_op(call: Call, tensors: Sequence[Tensor]) -> list[Tensor]:
+def call_custom_op(call: Call, tensors: Sequence[Tensor]) -> list[Tensor]:
     return getattr(torch.ops.cuvision, call.op.name).default(list(tensors), *encoded(call))
 
 
-def _save(ctx: Any, call: Call, tensors: Sequence[Tensor], results: Sequence[Tensor]) -> None:
+def save_for_backward(
+    ctx: Any, call: Call, tensors: Sequence[Tensor], results: Sequence[Tensor]
+) -> None:
     op = call.op
-    if call.updated or op.name in _RECORDS:
-        constants = len(call.updated) + getattr(_RECORDS.get(op.name), "trailing_host_fields", 0)
+    if call.updated or op.name in RECORDS:
+        constants = len(call.updated) + getattr(RECORDS.get(op.name), "trailing_host_fields", 0)
         ctx.mark_non_differentiable(*results[len(results) - constants :])
     # An array that the backward does not read is not kept alive, and may be written to.
     saved: list[Tensor | None] = list(tensors)
@@ -82,7 +85,7 @@ def _save(ctx: Any, call: Call, tensors: Sequence[Tensor], results: Sequence[Ten
     ctx.save_for_backward(*saved)
 
 
-def _gradients(ctx: Any, needs: Sequence[bool], grads: Sequence[Tensor]) -> list[Tensor | None]:
+def gradients_of(ctx: Any, needs: Sequence[bool], grads: Sequence[Tensor]) -> list[Tensor | None]:
     """A gradient for each of the call's tensors that `needs` one."""
     (call, unread), tensors = ctx.call, list(ctx.saved_tensors)
     for at, (shape, dtype, device) in unread.items():
@@ -123,12 +126,12 @@ class _Eager(torch.autograd.Function):
     def forward(ctx: Any, call: Call, *tensors: Tensor) -> tuple[Tensor, ...]:
         results = execute(call, tensors)
         if any(ctx.needs_input_grad):
-            _save(ctx, call, tensors, results)
+            save_for_backward(ctx, call, tensors, results)
         return results
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        return None, *_gradients(ctx, ctx.needs_input_grad[1:], grads)
+        return None, *gradients_of(ctx, ctx.needs_input_grad[1:], grads)
 
 
 class _Transformed(_Eager):
@@ -138,14 +141,14 @@ class _Transformed(_Eager):
 
     @staticmethod
     def forward(call: Call, *tensors: Tensor) -> tuple[Tensor, ...]:  # type: ignore[override]
-        return tuple(_call_custom_op(call, tensors))
+        return tuple(call_custom_op(call, tensors))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        _save(ctx, inputs[0], inputs[1:], output)
+        save_for_backward(ctx, inputs[0], inputs[1:], output)
 
 
-@torch.library.custom_op("cuvision::refuse_gradient", mutates_args=(), tags=_NOT_CAPTURABLE)
+@torch.library.custom_op("cuvision::refuse_gradient", mutates_args=(), tags=NOT_CAPTURABLE)
 def _refuse_gradient(grads: list[Tensor], message: str) -> Tensor:
     """0, which is the right gradient if all of `grads` are 0. Otherwise this raises."""
     if any(grad.any() for grad in grads):
@@ -154,58 +157,3 @@ def _refuse_gradient(grads: list[Tensor], message: str) -> Tensor:
 
 
 _refuse_gradient.register_fake(lambda grads, message: grads[0].new_zeros(()))
-
-
-def _compute(op: Entry, tensors: list[Tensor], *rest: Any) -> list[Tensor]:
-    # A custom op's results may not share memory, as views of one GPU workspace would.
-    results = execute(decoded(op, *rest), tensors)
-    return [x if x.untyped_storage().nbytes() == x.nbytes else x.clone() for x in results]
-
-
-def _map(op: Entry, info: Any, axes: Any, tensors: list[Tensor], *rest: Any) -> Any:
-    """The rule for `torch.vmap`: a call for each entry."""
-    if not op.has_fixed_shape:
-        raise ValueError(f"{op.name}: vmap needs results of one shape; use multiclass_nms")
-    call, pairs = decoded(op, *rest), list(zip(tensors, axes[0], strict=True))
-    if not info.batch_size:
-        entry = [each if axis is None else each.sum(axis, dtype=each.dtype) for each, axis in pairs]
-        results = [each.new_empty(0, *each.shape) for each in describe(call, entry)]
-        return results, [0] * len(results)
-    entries = [
-        _call_custom_op(
-            call, [each if axis is None else each.select(axis, index) for each, axis in pairs]
-        )
-        for index in range(info.batch_size)
-    ]
-    results = [torch.stack(parts) for parts in zip(*entries, strict=True)]
-    return results, [0] * len(results)
-
-
-def _register(op: Entry) -> None:
-    def save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
-        _save(ctx, decoded(op, *inputs[1:]), inputs[0], output)
-
-    def differentiate(ctx: Any, grads: list[Tensor]) -> tuple[Any, ...]:
-        needs, *others = ctx.needs_input_grad
-        # torch takes an empty list of numbers for a list of tensors, and wants it back.
-        return _gradients(ctx, needs, grads), *[[] if each == [] else None for each in others]
-
-    is_capturable = op.has_fixed_shape and not (op.forward or op).may_call_blas
-    custom = torch.library.custom_op(
-        f"cuvision::{op.name}",
-        functools.partial(_compute, op),
-        mutates_args=(),
-        schema=SCHEMA,
-        tags=() if is_capturable else _NOT_CAPTURABLE,
-    )
-    custom.register_fake(lambda tensors, *rest: describe(decoded(op, *rest), tensors))
-    custom.register_autograd(differentiate, setup_context=save)
-    custom.register_vmap(functools.partial(_map, op))
-
-
-for _op in ENTRIES.values():
-    if _op.gives_arrays:
-        _register(_op)
-        if _op.name in _RECORDS and not _op.forward:
-            _name = f"cuvision.{_RECORDS[_op.name].__name__}"
-            torch.export.register_dataclass(_RECORDS[_op.name], serialized_type_name=_name)

@@ -26,7 +26,10 @@ except ImportError as error:
 import cuvision
 from cuvision._core.dispatch.adapters import adapted_ops
 from cuvision._torch.autograd import call
+from cuvision._torch.custom_ops import register_custom_ops
 from cuvision.torch import nn
+
+register_custom_ops()
 
 if TYPE_CHECKING:  # an editor cannot see functions that are made at import
     from cuvision import *  # type: ignore[no-redef]  # noqa: F403

@@ -90,8 +90,21 @@ DIFFERENTIABLE = {
     "deform_conv2d": Case("deform_conv2d", DEFORMED, {}, tuple(DEFORMED)),
     "deform_conv2d-offset": Case("deform_conv2d", DEFORMED, {}, ("offset",)),
     "deform_conv2d-one-image": Case("deform_conv2d", ONE_DEFORMED, {}, ("input", "weight")),
+    "box_iou-gradient": Case(
+        "box_iou",
+        {"boxes1": scene(4), "boxes2": scene(8).reshape(2, 4, 4)},
+        {},
+        ("boxes1", "boxes2"),
+    ),
+    "sigmoid_focal_loss": Case(
+        "sigmoid_focal_loss",
+        {"inputs": IMAGES, "targets": IMAGES**2},
+        {"reduction": "sum"},
+        ("inputs",),
+    ),
 }
 CASES = DIFFERENTIABLE | {
+    "letterbox": Case("letterbox", {"input": IMAGES}, {"size": 14, "fill": 0, "layout": "NCHW"}),
     "box_iou": Case("box_iou", {"boxes1": scene(6), "boxes2": scene(6)[::-1]}, {}),
     "box_iou-ranks": Case("box_iou", {"boxes1": scene(6), "boxes2": PER_IMAGE}, {"metric": "ios"}),
     "box_iou-paired": Case("box_iou", {"boxes1": PER_IMAGE, "boxes2": scene(4)}, {"paired": True}),
