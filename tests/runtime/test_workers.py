@@ -152,7 +152,7 @@ def test_use_while_the_interpreter_shuts_down(ending):
     assert run_python(code, CUVISION_NUM_THREADS="2") == "1000000.0"
 
 
-def test_ten_thousand_calls_leak_no_memory_and_no_threads():
+def in_use_before_and_after_ten_thousand_calls():
     boxes, scores, images, grid = scene(20), noise(20), noise(2, 3, 5, 7), noise(2, 4, 4, 2)
     many, out = scene(800), np.empty((2, 3, 4, 4), np.float32)
 
@@ -179,9 +179,15 @@ def test_ten_thousand_calls_leak_no_memory_and_no_threads():
     in_use_after(1100)  # Python 3.10 gives a function a cache of its own after 1,024 calls
     tracemalloc.start()
     try:
-        before, after = in_use_after(30), in_use_after(2000)
+        return in_use_after(30), in_use_after(2000)
     finally:
         tracemalloc.stop()
+
+
+def test_ten_thousand_calls_leak_no_memory_and_no_threads():
+    # In a process of its own: tracemalloc would also count what xdist's threads allocate.
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        before, after = pool.submit(in_use_before_and_after_ten_thousand_calls).result()
     assert after[0] - before[0] < 2 * 2000  # a leaked object would be eight times that
     assert after[1] <= before[1]
     assert after[2] == before[2]
