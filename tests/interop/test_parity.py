@@ -54,7 +54,10 @@ REGION_OPS = ["roi_align", "roi_pool", "ps_roi_align", "ps_roi_pool"]
 
 def test_no_op_of_torchvisions_is_left_out():
     compared = {name for name, *_ in box_calls(np.random.default_rng(0))} | set(REGION_OPS)
-    assert set(cuvision.__all__) & set(dir(torchvision.ops)) == compared | {"deform_conv2d"}
+    # test_torch_training.py compares the losses.
+    compared |= {f"{kind}_box_iou_loss" for kind in ("generalized", "distance", "complete")}
+    compared |= {"sigmoid_focal_loss", "deform_conv2d"}
+    assert set(cuvision.__all__) & set(dir(torchvision.ops)) == compared
 
 
 @pytest.mark.parametrize("seed", SEEDS)
