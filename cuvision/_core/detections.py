@@ -86,7 +86,8 @@ class Detections:
         [B, D, ...] array
             In the dtype of `array`, with zeros in the padding. On a GPU the call never syncs with
             the host. So an `array` with too few rows, which raises on the CPU, gives zeros there,
-            and also when JAX or torch traces the call. Both can differentiate it.
+            and also in a traced call. Importing `cuvision.jax` or `cuvision.torch` lets that
+            framework trace and differentiate it.
         """
         return gather(array, self.indices)
 

@@ -1,7 +1,7 @@
 """The op behind `Detections.gather`."""
 
 import math
-import sys
+from collections.abc import Callable
 
 import numpy as np
 
@@ -10,17 +10,19 @@ from cuvision._core.devices import backend_for, converted, new_result
 from cuvision._core.dispatch.entries import Entry
 from cuvision._core.dispatch.operation import dispatcher
 from cuvision._core.dtypes import INDEX, Array
-from cuvision._core.interop.export import is_instance
 
 _OP = "Detections.gather"
 
 
+# Each adapter adds a function that gathers with its framework's own ops, so that the call can be
+# traced and differentiated. It gives None for a call that needs neither.
+FRAMEWORK_GATHERS: list[Callable[[Array, Array], Array | None]] = []
+
+
 def gather(array: Array, indices: Array) -> Array:
-    """A call that JAX or torch must trace or differentiate is made of that framework's own ops."""
-    if any(is_instance(each, "jax.core", "Tracer") for each in (array, indices)):
-        return _gather_in_jax(*map(sys.modules["jax.numpy"].asarray, (array, indices)))
-    if is_instance(array, "torch", "Tensor") and is_instance(indices, "torch", "Tensor"):
-        return _gather_in_torch(array, indices)
+    for function in FRAMEWORK_GATHERS:
+        if (result := function(array, indices)) is not None:
+            return result
     return _gather_with_kernel(array, indices)
 
 
@@ -29,7 +31,7 @@ def _gather(array: Array, indices: Array) -> Array:
     *batch, picks = indices.shape
     rows, *row_shape = _check_shapes(array, indices)
     if type(indices) is np.ndarray:
-        _check_range(int(indices.max(initial=-1)), rows, bool(batch))
+        check_range(int(indices.max(initial=-1)), rows, bool(batch))
     result = new_result(array, (*indices.shape, *row_shape), array.dtype)
     if result.size:
         images, columns = math.prod(batch), math.prod(row_shape)
@@ -46,26 +48,7 @@ _ENTRY.name = _OP
 _gather_with_kernel = dispatcher(_ENTRY)
 
 
-def _gather_in_jax(array: Array, indices: Array) -> Array:
-    jnp = sys.modules["jax.numpy"]
-    rows, axis, picks, exists = _prepare(array, indices)
-    return jnp.where(exists, jnp.take_along_axis(rows, picks, axis), jnp.zeros((), array.dtype))
-
-
-def _gather_in_torch(array: Array, indices: Array) -> Array:
-    torch = sys.modules["torch"]
-    is_plain = not torch.compiler.is_compiling() and not torch._C._are_functorch_transforms_active()
-    is_recorded = array.requires_grad and torch.is_grad_enabled()
-    if is_plain and not is_recorded and torch.autograd.forward_ad._current_level < 0:
-        return _gather_with_kernel(array, indices)
-    rows, axis, picks, exists = _prepare(array, indices)
-    if is_plain and indices.is_cpu and indices.numel():
-        _check_range(int(indices.max()), array.shape[axis], axis > 0)
-    picks = picks.long().expand(*indices.shape, *array.shape[axis + 1 :])
-    return rows.gather(axis, picks).masked_fill(~exists, 0)
-
-
-def _prepare(array: Array, indices: Array) -> tuple[Array, int, Array, Array]:
+def prepare_picks(array: Array, indices: Array) -> tuple[Array, int, Array, Array]:
     """An array with at least one row, its axis of rows, indices in range, and which are real."""
     count, *row_shape = _check_shapes(array, indices)
     axis, picks = indices.ndim - 1, indices.reshape((*indices.shape, *[1] * len(row_shape)))
@@ -83,7 +66,7 @@ def _check_shapes(array: Array, indices: Array) -> tuple[int, ...]:
     return tuple(array.shape[len(batch) :])
 
 
-def _check_range(highest: int, rows: int, has_batch: bool) -> None:
+def check_range(highest: int, rows: int, has_batch: bool) -> None:
     if highest >= rows:
         remedy = "for [B, K, N] pass array.swapaxes(1, 2)"
         raise ValueError(

@@ -24,11 +24,14 @@ except ImportError as error:
 
 import cuvision
 from cuvision._core.dispatch.adapters import adapted_ops
+from cuvision._core.gather import FRAMEWORK_GATHERS
+from cuvision._jax.gather import gather_if_traced
 from cuvision._jax.records import register_records
 from cuvision._jax.tracing import call
 from cuvision.jax import nn
 
 register_records()
+FRAMEWORK_GATHERS.append(gather_if_traced)
 
 if TYPE_CHECKING:  # an editor cannot see functions that are made at import
     from cuvision import *  # type: ignore[no-redef]  # noqa: F403

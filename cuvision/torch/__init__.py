@@ -25,11 +25,14 @@ except ImportError as error:
 
 import cuvision
 from cuvision._core.dispatch.adapters import adapted_ops
+from cuvision._core.gather import FRAMEWORK_GATHERS
 from cuvision._torch.autograd import call
 from cuvision._torch.custom_ops import register_custom_ops
+from cuvision._torch.gather import gather_if_recorded
 from cuvision.torch import nn
 
 register_custom_ops()
+FRAMEWORK_GATHERS.append(gather_if_recorded)
 
 if TYPE_CHECKING:  # an editor cannot see functions that are made at import
     from cuvision import *  # type: ignore[no-redef]  # noqa: F403

@@ -1,6 +1,8 @@
 """`cuvision.torch` gives the plain ops' results and gradients. `make parity` installs torch."""
 
 import doctest
+import sys
+import types
 import weakref
 from functools import partial, wraps
 
@@ -426,6 +428,24 @@ def test_gradients_that_are_sparse_or_have_no_memory():
 def test_one_tensor_cannot_be_both_running_statistics():
     with pytest.raises(ValueError, match=r"^batch_norm: running_mean must not be another argument"):
         ops.nn.batch_norm(BOXES, *[torch.ones(4)] * 2, training=True)
+
+
+def test_compiling_leaves_lazy_modules_alone(monkeypatch):
+    """TensorFlow's and transformers' import others as soon as they are looked at."""
+
+    class Lazy(types.ModuleType):
+        def __getattribute__(self, name):
+            monkeypatch.setitem(sys.modules, f"imported_{len(sys.modules)}", types)
+            return super().__getattribute__(name)
+
+    def step(boxes):
+        found = ops.multiclass_nms(boxes, boxes, 0.5, score_threshold=0)
+        return cuvision.box_area(found.gather(boxes)) + 1
+
+    expected = torch.compile(step, backend="eager")(BOXES[None])
+    torch.compiler.reset()
+    monkeypatch.setitem(sys.modules, "lazy", Lazy("lazy"))
+    torch.testing.assert_close(torch.compile(step, backend="eager")(BOXES[None]), expected)
 
 
 def test_the_plain_functions_point_here():

@@ -15,16 +15,30 @@ from cuvision._core.interop import dlpack
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+_compiler: Any = None  # torch.compiler, once it may be tracing
+
+
+def _find_compiler() -> bool:
+    global _compiler
+    if _compiler is None and "torch._dynamo" in sys.modules:
+        _compiler = sys.modules["torch"].compiler
+    return _compiler is not None
+
+
+# As `torch.compiler.assume_constant_result` does, so that it is run and not traced. Tracing
+# `sys.modules` visits every module, and fails if a lazy one imports another meanwhile.
+_find_compiler._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
 def untraced(function: Function) -> Function:
     """Make `torch.compile` break its graph at a function, and not trace what that calls."""
-    disabled = functools.cache(lambda: sys.modules["torch"].compiler.disable(function))
+    disabled = functools.cache(lambda: _compiler.disable(function))
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        if "torch._dynamo" not in sys.modules:
+        if not _find_compiler():
             return function(*args, **kwargs)
-        compiler = sys.modules["torch"].compiler
-        if compiler.is_compiling():  # tracing through functools.cache would give a warning
-            return compiler.disable(function)(*args, **kwargs)
+        if _compiler.is_compiling():  # tracing through functools.cache would give a warning
+            return _compiler.disable(function)(*args, **kwargs)
         # torch.compile may run this frame uncompiled, and still trace the frames that it calls.
         return disabled()(*args, **kwargs)
 
