@@ -15,13 +15,15 @@ import numpy as np
 from llvmlite import binding
 from numba import types
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.typing import signature
 
 from cuvision._core.dtypes import Array
 from cuvision._core.forks import hold_during_forks
 from cuvision._core.loading import run_uninterrupted
 from cuvision._cpu.cache import KernelCache
+from cuvision._cpu.compiler import OPTIONS, Compiler, helper
 from cuvision._cpu.simd.half import stored_type
-from cuvision._cpu.simd.llvm_ir import primitive
+from cuvision._cpu.simd.primitives import primitive
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -42,8 +44,6 @@ Scalar: TypeAlias = Annotated[Any, "scalar"]
 
 _CHECKS_ALWAYS = bool(numba.config.BOUNDSCHECK)
 _SCALAR_TYPES = {int: types.int64, float: types.float64, bool: types.boolean}
-# Kernels allocate nothing, so numba's runtime is off, which also removes reference counting.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 if numba.config.DISABLE_JIT:
     raise RuntimeError("cuvision's CPU kernels cannot run uncompiled; unset NUMBA_DISABLE_JIT")
@@ -53,8 +53,7 @@ hold_during_forks(global_compiler_lock._lock)  # the user's program may be compi
 
 def inline(function: Function) -> Function:
     """Compile a helper into the kernels that call it."""
-    compiled = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
-    return cast(Function, compiled)
+    return cast(Function, helper(function))
 
 
 def chooser(helpers: Mapping[int, Any]) -> Callable[[int], Any]:
@@ -62,8 +61,8 @@ def chooser(helpers: Mapping[int, Any]) -> Callable[[int], Any]:
 
     @primitive
     def choose(typing: Any, key: Any) -> Any:
-        helper = types.Dispatcher(helpers[key.literal_value])
-        return helper(key), lambda context, *_: context.get_dummy_value()
+        chosen = helpers[key.literal_value]._numba_type_
+        return signature(chosen, key), lambda context, *_: context.get_dummy_value()
 
     return choose
 
@@ -73,7 +72,7 @@ def kernel(function: Function) -> Function:
 
     An argument may be a `NamedTuple`, whose fields take the same annotations as arguments.
     """
-    dispatcher = numba.njit(**_OPTIONS)(function)
+    dispatcher = numba.njit(pipeline_class=Compiler, **OPTIONS)(function)
     dispatcher._cache = KernelCache(function)
     annotations = inspect.get_annotations(function)
     hints = [annotations[name] for name in inspect.signature(function).parameters]
@@ -88,8 +87,8 @@ def kernel(function: Function) -> Function:
         if entry is None or _CHECKS_ALWAYS:
             _check_layouts(hints, arguments)
         if entry is None:
-            signature = tuple(map(_numba_type, hints, arguments))
-            entry = variants[key] = run_uninterrupted(partial(dispatcher.compile, signature))
+            kinds = tuple(map(_numba_type, hints, arguments))
+            entry = variants[key] = run_uninterrupted(partial(dispatcher.compile, kinds))
         return entry(*arguments)
 
     call.dispatcher = dispatcher  # type: ignore[attr-defined]

@@ -6,6 +6,7 @@ from typing import Any
 
 import cupy
 
+from cuvision._core.compile_notice import announce_if_slow
 from cuvision._core.dispatch.placeholders import Placeholder, Variable, derived
 from cuvision._core.dispatch.strides import Axes
 from cuvision._core.dtypes import Array, DType
@@ -26,6 +27,7 @@ class Kernel:
     def __init__(self, source: str, name: str = "", /, **options: str | int) -> None:
         code, name = read_source(source), name or source.rpartition("/")[2]
         self._kernel = cupy.RawKernel(code, name, compiler_flags(options, cupy.cuda.runtime.is_hip))
+        announce_if_slow(self._kernel.compile)
         self._converters = Declarations(code, options).converters(name)
 
     def __call__(

@@ -29,7 +29,7 @@ USES_LAYER = {
     "_torch": {"_core"},
     "_diagnostics": {"_core", "_cpu"},
 }
-USES_NUMBA = re.compile(r"cuvision\._cpu\.(jit|cache|simd\.\w+)")
+USES_NUMBA = re.compile(r"cuvision\._cpu\.(jit|compiler|lowering|cache|simd\.\w+)")
 
 
 def modules_in(folder):

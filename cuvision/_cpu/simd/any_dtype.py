@@ -9,8 +9,9 @@ from numba import types
 from cuvision._core.dtypes import STORAGE_NAMES, UINT8, Array, storage_of
 from cuvision._cpu.jit import Output
 from cuvision._cpu.simd.half import BFLOAT16_BITS, narrow, stored_type
-from cuvision._cpu.simd.llvm_ir import I64, primitive
+from cuvision._cpu.simd.llvm_ir import I64
 from cuvision._cpu.simd.memory import MemoryAccess
+from cuvision._cpu.simd.primitives import primitive
 
 _STORED_TYPES = [
     BFLOAT16_BITS if name == "bfloat16" else stored_type(np.dtype(name)) for name in STORAGE_NAMES

@@ -11,12 +11,12 @@ from cuvision._cpu.simd.llvm_ir import (
     I64,
     broadcast,
     constant,
-    primitive,
     shaped_like,
     shuffle,
     transposed_fours,
 )
 from cuvision._cpu.simd.memory import MemoryAccess, loaded_type
+from cuvision._cpu.simd.primitives import primitive
 
 GATHERED_FIELDS = 4
 PAIR_BYTES = 8

@@ -1,19 +1,12 @@
 """Small conveniences for writing LLVM IR that works on scalars and vectors alike."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 I1, I8, I16, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
-
-
-def primitive(define: Callable[..., Any]) -> Callable[..., Any]:
-    """Make a numba intrinsic from a function that returns a signature and an IR emitter."""
-    function: Callable[..., Any] = intrinsic(prefer_literal=True)(define)
-    return function
 
 
 def shaped_like(value: Any, element: Any) -> Any:

@@ -9,7 +9,8 @@ from numba import types
 from numba.core import cgutils
 
 from cuvision._cpu.jit import inline
-from cuvision._cpu.simd.llvm_ir import I32, I64, call_llvm, constant, primitive, shaped_like
+from cuvision._cpu.simd.llvm_ir import I32, I64, call_llvm, constant, shaped_like
+from cuvision._cpu.simd.primitives import primitive
 from cuvision._cpu.simd.vectors import (
     Vector,
     cast,

@@ -5,6 +5,7 @@ Negative values do not wrap around. Under ``NUMBA_BOUNDSCHECK=1`` each access mu
 array's span.
 """
 
+import functools
 import math
 from typing import Any
 
@@ -22,10 +23,10 @@ from cuvision._cpu.simd.llvm_ir import (
     broadcast,
     call_llvm,
     constant,
-    primitive,
     shuffle,
     transposed_fours,
 )
+from cuvision._cpu.simd.primitives import primitive
 from cuvision._cpu.simd.vectors import VectorType, coerce, element_of
 
 TRANSPOSE_SIDE = 8  # a tile this size fits the registers of AVX2 and NEON as well as AVX-512
@@ -40,13 +41,16 @@ class MemoryAccess:
         self.stored = kinds[0].dtype
         self.element = context.get_data_type(self.stored)
         self.itemsize = context.get_abi_sizeof(self.element)
-        array = context.make_array(kinds[0])(context, builder, values[0])
-        self.data = builder.bitcast(array.data, I8.as_pointer())
-        self.shape = cgutils.unpack_tuple(builder, array.shape)
-        self.strides = cgutils.unpack_tuple(builder, array.strides)
-        if kinds[0].layout == "C":
-            self.strides[-1] = I64(self.itemsize)
-        if isinstance(kinds[1], types.BaseTuple):
+        read_field = functools.partial(context.data_model_manager[kinds[0]].get, builder, values[0])
+        self.data = builder.bitcast(read_field("data"), I8.as_pointer())
+        is_indexed = isinstance(kinds[1], types.BaseTuple)
+        if self.checks_each:
+            self.shape = cgutils.unpack_tuple(builder, read_field("shape"))
+        if self.checks_each or is_indexed:
+            self.strides = cgutils.unpack_tuple(builder, read_field("strides"))
+            if kinds[0].layout == "C":
+                self.strides[-1] = I64(self.itemsize)
+        if is_indexed:
             self.offset = I64(0)
             indices = cgutils.unpack_tuple(builder, values[1])
             for index, kind, stride in zip(indices, kinds[1], self.strides, strict=True):
@@ -137,13 +141,6 @@ def zero_of(typing: Any, array: Any) -> Any:
     """Zero, in the type that loads from `array` give."""
     kind = value_type(array.dtype)
     return kind(array), lambda context, builder, signature, arguments: context.get_constant(kind, 0)
-
-
-@primitive
-def item_bytes(typing: Any, array: Any) -> Any:
-    """`array.itemsize`, as a constant that LLVM can fold into addresses."""
-    size = array.dtype.bitwidth // 8
-    return types.int64(array), lambda *_: I64(size)
 
 
 @primitive

@@ -13,7 +13,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from cuvision._cpu.simd.llvm_ir import I1, I64, broadcast, call_llvm, primitive, shuffle
+from cuvision._cpu.simd.llvm_ir import I1, I64, broadcast, call_llvm, shuffle
+from cuvision._cpu.simd.primitives import primitive
 
 Vector: TypeAlias = Any  # what kernels annotate vectors with
 

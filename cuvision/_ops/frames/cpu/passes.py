@@ -10,7 +10,6 @@ from cuvision._core.dtypes import Array
 from cuvision._cpu.jit import DenseInput, as_int64, chooser, inline
 from cuvision._cpu.simd.any_dtype import AnyOutput, store_as
 from cuvision._cpu.simd.memory import (
-    item_bytes,
     load,
     load_scalar,
     prefetch,
@@ -107,7 +106,7 @@ def _weighted_sum(place: Any, window: Window, reader: int, fields: int, lanes: i
     tap, stop = 0, minimum(count, _TAPS_PER_BLOCK)
     while True:
         while tap < stop:
-            weight = splat(load_scalar(weights, at + tap * LANES * item_bytes(weights)), lanes)
+            weight = splat(load_scalar(weights, at + tap * LANES * weights.itemsize), lanes)
             sums = fma_each(reader_for(reader)(place, first + tap), weight, sums)
             tap += 1
         if count <= _TAPS_PER_BLOCK:
@@ -127,7 +126,7 @@ def _sum_runs(source: Source, runs: Runs, window: Window, ahead: int, line: Arra
         offset = image * image_step + (channel + run) * channel_step + column * column_step
         for at in range(0, length, RUN_LANES):
             at = minimum(at, length - RUN_LANES)  # the last vector overlaps the one before
-            place = images, offset + at * item_bytes(images), ahead * row_step
+            place = images, offset + at * images.itemsize, ahead * row_step
             store(line, (run * pitch + at,), _weighted_sum(place, window, _RUN, 1, RUN_LANES)[0])
 
 
@@ -163,8 +162,8 @@ def sum_gathered(source: Source, runs: Runs, window: Window, line: Array, is_nv1
 @inline
 def transpose(source: Array, target: Array, length: int, is_from_lines: bool) -> None:
     """Between [LANES, length] lines and [length, LANES] columns."""
-    along = LANES * item_bytes(source)
-    for at in range(0, length * item_bytes(source), along):
+    along = LANES * source.itemsize
+    for at in range(0, length * source.itemsize, along):
         if is_from_lines:
             transpose_tile(source, at, source.strides[0], target, at * LANES, along)
         else:
@@ -203,7 +202,7 @@ def sum_columns(
     columns, (origin, pixel_step, channel_step) = source
     bounds, weights, taps, length = windows
     (channel, count), (results, result_step, result_channel_step) = channels, target
-    size, is_inside = LANES * item_bytes(columns), row_counts > 0
+    size, is_inside = LANES * columns.itemsize, row_counts > 0
     has_rows = mask_bits(is_inside) != 0
     for a in range(0, count, 3):
         b, c = minimum(a + 1, count - 1), minimum(a + 2, count - 1)
@@ -222,7 +221,7 @@ def sum_columns(
             if own > 0 and has_rows:
                 at = (x & -LANES) * taps + (x & LANES - 1)
                 sums = _weighted_sum(
-                    place, (first, own, weights, at * item_bytes(weights)), _COLUMN, 3, LANES
+                    place, (first, own, weights, at * weights.itemsize), _COLUMN, 3, LANES
                 )
                 values = (
                     _finished(sums[0], finish, terms_a),

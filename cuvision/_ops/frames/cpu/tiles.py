@@ -7,7 +7,7 @@ import numpy as np
 from cuvision._core.dtypes import Array
 from cuvision._cpu.jit import DenseInput, DenseOutput, Static, as_int64, inline, kernel
 from cuvision._cpu.simd.any_dtype import AnyOutput
-from cuvision._cpu.simd.memory import item_bytes, load, load_scalar, local_array
+from cuvision._cpu.simd.memory import load, load_scalar, local_array
 from cuvision._cpu.simd.vectors import lane_max, maximum, minimum
 from cuvision._ops.frames.cpu.passes import (
     Addressing,
@@ -128,7 +128,7 @@ def _sum_rows(
     weights = scratch.row_weights
     for lane in range(LANES):
         first, taps = load_scalar(bounds, (0, lane)), load_scalar(bounds, (1, lane))
-        window = as_int64(first), as_int64(taps), weights, lane * item_bytes(weights)
+        window = as_int64(first), as_int64(taps), weights, lane * weights.itemsize
         if tiling.pixel_step:
             run_summer_for(is_nv12)(source, runs, window, ahead, scratch.lines[lane])
         else:

@@ -95,7 +95,7 @@ def _lanczos(x: Vector) -> Vector:
     for term in _SINC:
         sinc = fma(sinc, square, term)
     sinc = sinc * sinc
-    return sinc * fma(sinc * square, -4 * math.pi**2 / 9, 3)
+    return sinc * fma(sinc * square, -4 * math.pi * math.pi / 9, 3)
 
 
 @inline

@@ -11,7 +11,6 @@ from cuvision._cpu.channel_vectors import load_partial, store_partial
 from cuvision._cpu.jit import DenseOutput, Input, inline, kernel
 from cuvision._cpu.simd.math import decay, exp, log, log1p_of_fraction
 from cuvision._cpu.simd.memory import (
-    item_bytes,
     load,
     load_scalar,
     local_array,
@@ -98,7 +97,7 @@ def _read_tile(array: Array, first: int, count: int, tile: Array) -> None:
 @inline
 def _prefetch_next(array: Array, element: int) -> None:
     """Fetch the next tile while this one is computed. It helps only if the array is dense."""
-    for line in range(0, _LANES * item_bytes(array), CACHE_LINE):
+    for line in range(0, _LANES * array.itemsize, CACHE_LINE):
         prefetch(array, (element + TILE) * array.strides[2] + line)
 
 

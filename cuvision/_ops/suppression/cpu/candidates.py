@@ -93,7 +93,7 @@ def best_pairs(
     """
     boxes, classes = scores.values.shape
     box_step, class_step = scores.values.strides
-    by_class = scan in (ALL_BY_CLASS, BEST_BY_CLASS)
+    by_class = (scan == ALL_BY_CLASS) | (scan == BEST_BY_CLASS)
     if by_class:
         lines = (classes, boxes, class_step, box_step, 1, classes)
     elif box_step == classes * class_step and not len(scores.objectness):
