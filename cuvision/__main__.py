@@ -8,7 +8,7 @@ from cuvision._core.dtypes import FLOAT32, DType
 from cuvision._core.images import check_result_dtype
 from cuvision._diagnostics.check import TOLERANCES, check
 from cuvision._diagnostics.info import Info, info
-from cuvision._diagnostics.samples import Sample, samples
+from cuvision._diagnostics.samples import samples
 from cuvision._diagnostics.warmup import Step, warm_up
 
 _LAYOUTS = ("NCHW", "NHWC")
@@ -68,7 +68,7 @@ def _check(options: argparse.Namespace) -> int:
     backends = _require(report, options.backend or report.backends)
     for backend, reason in report.missing.items():
         print(f"The {backend} is not checked: {reason}\n")
-    return 0 if check(_chosen(options.ops, dtype, options.layout), backends, dtype) else 1
+    return 0 if check(samples(dtype, options.layout, options.ops), backends, dtype) else 1
 
 
 def _warm_up(options: argparse.Namespace) -> int:
@@ -81,22 +81,16 @@ def _warm_up(options: argparse.Namespace) -> int:
                 f"the {backend}'s kernels cannot be kept; set {variable} to a folder"
             )
     steps = [
-        Step(f"{name}, {dtype} {layout}, {backend}", backend, calls)
+        Step(name, dtype, layout, backend)
         for dtype in map(_dtype, options.dtype)
         for layout in options.layout
-        for name, calls in _chosen(options.ops, dtype, layout).items()
+        for name in samples(dtype, layout, options.ops)
         for backend in backends
     ]
     if not steps:
         raise _CommandError("none of those ops takes integers")
-    warm_up(steps)
-    if "cpu" in backends:
-        from cuvision._cpu.cache import unsaved  # imported late, because it loads numba
-
-        if unsaved:
-            raise _CommandError(
-                f"{len(unsaved)} kernels could not be written to {report.cache['cpu']}"
-            )
+    if unsaved := warm_up(steps):
+        raise _CommandError(f"{len(unsaved)} kernels could not be written to {report.cache['cpu']}")
     for backend in backends:
         print(f"The {backend}'s kernels are in {report.cache[backend]}")
     return 0
@@ -114,10 +108,6 @@ def _dtype(name: str) -> DType:
         return check_result_dtype("--dtype", "it", name)
     except ImportError as error:
         raise _CommandError(str(error)) from error
-
-
-def _chosen(ops: Sequence[str], dtype: DType, layout: str) -> dict[str, list[Sample]]:
-    return {name: calls for name, calls in samples(dtype, layout).items() if name in ops or not ops}
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """The samples of every op, as calls that are ready to run."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,12 +30,13 @@ class Sample(NamedTuple):
         return self.op(*self.arguments, **self.options)
 
 
-def samples(dtype: DType, layout: str) -> dict[str, list[Sample]]:
-    """Each op's samples, by the op's name, in order of family."""
+def samples(dtype: DType, layout: str, ops: Collection[str] = ()) -> dict[str, list[Sample]]:
+    """The samples of `ops`, or else of every op, by the op's name and in order of family."""
     entries = sorted(ENTRIES.values(), key=lambda entry: entry.body.__module__)
     return {
         entry.name: calls
         for entry in entries
+        if entry.name in ops or not ops
         if dtype not in PIXEL_INTEGERS or entry.takes_integers
         if (calls := list(_samples_of(entry, SampleData(dtype, layout))))
     }

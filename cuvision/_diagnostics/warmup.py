@@ -1,23 +1,58 @@
 """Compiling ahead of the first call."""
 
+import multiprocessing
 import time
 from collections.abc import Sequence
+from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor, as_completed
+from signal import SIG_DFL, SIGINT, signal
 from typing import NamedTuple
 
+from cuvision._core.compile_notice import silence
+from cuvision._core.dtypes import DType
+from cuvision._cpu.threads import get_num_threads
 from cuvision._diagnostics.check import on_backend
-from cuvision._diagnostics.samples import Sample
+from cuvision._diagnostics.samples import samples
 
 
 class Step(NamedTuple):
-    label: str
+    op: str
+    dtype: DType
+    layout: str
     backend: str
-    samples: list[Sample]
 
 
-def warm_up(steps: Sequence[Step]) -> None:
-    start = time.monotonic()
-    for number, step in enumerate(steps, 1):
-        print(f"[{number}/{len(steps)}] {step.label}", flush=True)
-        for sample in step.samples:
-            on_backend(sample, step.backend).run()
+def warm_up(steps: Sequence[Step]) -> set[str]:
+    """Run each step's samples, and return the names of the CPU kernels that could not be kept."""
+    start, unsaved, done = time.monotonic(), set(), 0
+    for backend in dict.fromkeys(step.backend for step in steps):
+        own = [step for step in steps if step.backend == backend]
+        pool = _pool_for(backend, min(get_num_threads(), len(own)))
+        try:
+            pending = {pool.submit(_run, step): step for step in own}
+            for future in as_completed(pending):
+                unsaved.update(future.result())
+                (op, dtype, layout, _), done = pending[future], done + 1
+                print(f"[{done}/{len(steps)}] {op}, {dtype} {layout}, {backend}", flush=True)
+        finally:
+            pool.shutdown(cancel_futures=True)
     print(f"Done in {time.monotonic() - start:.0f} s")
+    return unsaved
+
+
+def _pool_for(backend: str, workers: int) -> Executor:
+    """numba compiles under a lock, so it takes processes. Those would each claim GPU memory."""
+    if backend == "cpu" and workers > 1:
+        context, end_on_ctrl_c = multiprocessing.get_context("spawn"), (SIGINT, SIG_DFL)
+        return ProcessPoolExecutor(workers, context, signal, end_on_ctrl_c)
+    return ThreadPoolExecutor(workers)
+
+
+def _run(step: Step) -> list[str]:
+    silence()
+    for sample in samples(step.dtype, step.layout, [step.op])[step.op]:
+        on_backend(sample, step.backend).run()
+    if step.backend == "gpu":
+        return []
+    from cuvision._cpu.cache import unsaved  # imported late, because it loads numba
+
+    return unsaved

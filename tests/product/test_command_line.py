@@ -98,8 +98,10 @@ def test_after_warmup_a_new_process_compiles_nothing(tmp_path):
         sys.modules["cupy"] = None
         runpy.run_module("cuvision", run_name="__main__")
     """
-    *steps, _, last = run_python(code, CUVISION_CACHE_DIR=str(tmp_path)).splitlines()
-    assert steps == ["[1/2] box_area, float16 NCHW, cpu", "[2/2] box_area, float32 NCHW, cpu"]
+    printed = run_python(code, CUVISION_CACHE_DIR=str(tmp_path), CUVISION_NUM_THREADS="2")
+    *steps, _, last = printed.splitlines()
+    assert [step[:5] for step in steps] == ["[1/2]", "[2/2]"]
+    assert {step[6:] for step in steps} == {f"box_area, float{bits} NCHW, cpu" for bits in (16, 32)}
     assert last == f"The cpu's kernels are in {tmp_path}"
     code = """
         import numpy as np, cuvision, cuvision._cpu.cache
@@ -107,6 +109,22 @@ def test_after_warmup_a_new_process_compiles_nothing(tmp_path):
         print(*(cuvision.box_area(np.array([[0, 0, 2, 3]], kind)) for kind in ("f2", "f4")))
     """
     assert run_python(code, CUVISION_CACHE_DIR=str(tmp_path)) == "[6.] [6.]"
+
+
+def test_warmups_defaults_cover_the_pipelines_of_the_guides():
+    code = """
+        import sys, pytest
+        from cuvision.__main__ import main
+        from cuvision._cpu.cache import KernelCache
+        assert main(["warmup", "--backend", "cpu"]) == 0
+        KernelCache.load_overload = None  # so a variant that is not loaded by now fails
+        files = "product/test_preprocessing", "product/test_postprocessing", "interop/test_serving"
+        tests = [f"tests/{file}.py" for file in files]
+        tests.append("tests/product/test_package.py::test_the_guides_examples[training.md]")
+        tests.append("tests/product/test_package.py::test_the_readmes_example")
+        sys.exit(pytest.main(["-q", "-m", "not gpu", "-p", "no:cacheprovider", *tests]))
+    """
+    assert " passed" in run_python(code, CUVISION_NUM_THREADS="1").splitlines()[-1]
 
 
 def test_warmup_fails_where_nothing_can_be_kept(tmp_path, monkeypatch, capsys):

@@ -1,12 +1,16 @@
 """Compiling CPU kernels: one form for each dtype, checked accesses, and the cache on disk."""
 
+import io
 import shutil
+import sys
+import threading
 from typing import NamedTuple
 
 import numba
 import numpy as np
 import pytest
 
+from cuvision._core import compile_notice
 from cuvision._cpu.jit import Input, Static, kernel
 from cuvision._cpu.simd.memory import gather, load, load_scalar
 from cuvision._cpu.simd.vectors import lane_max
@@ -138,3 +142,37 @@ def test_an_unwritable_install_uses_the_users_cache_or_none(checkout):
         return run_python(RANK, cwd=checkout, HOME=str(home), **unset)
 
     assert [run(blocked), run(checkout), run(checkout)] == [COMPILED, COMPILED, CACHED]
+
+
+@pytest.mark.parametrize(
+    ("stream", "lines"),
+    [
+        ("type('Terminal', (io.StringIO,), {'isatty': lambda self: True})()", 1),
+        ("type('OutStream', (io.StringIO,), {'__module__': 'ipykernel.iostream'})()", 1),
+        ("io.StringIO()", 0),
+    ],
+    ids=["terminal", "notebook", "pipe"],
+)
+def test_only_a_person_is_told_of_compiling_and_only_once(tmp_path, stream, lines):
+    code = f"""
+        import gc, io, sys, numpy as np, cuvision
+        sys.stderr = {stream}
+        for dtype in "fd":
+            cuvision.box_area(np.ones((1, 4), dtype))
+        print(sys.stderr.getvalue().count("This happens once"), gc.isenabled())
+    """
+    runs = [run_python(code, CUVISION_CACHE_DIR=str(tmp_path)) for _ in range(2)]
+    assert runs == [f"{lines} True", "0 True"]
+
+
+def test_a_slow_gpu_compilation_is_announced_and_a_cached_one_is_not(monkeypatch):
+    written, terminal = threading.Event(), io.StringIO()
+    terminal.isatty, terminal.flush = lambda: True, written.set
+    monkeypatch.setattr(sys, "stderr", terminal)
+    monkeypatch.setattr(compile_notice, "_unsaid", ["compiling\n"])
+    monkeypatch.setattr(compile_notice, "_SLOW_SECONDS", 600)
+    compile_notice.announce_if_slow(lambda: None)
+    assert terminal.getvalue() == ""
+    monkeypatch.setattr(compile_notice, "_SLOW_SECONDS", 0)
+    compile_notice.announce_if_slow(lambda: written.wait(60))
+    assert terminal.getvalue() == "compiling\n"

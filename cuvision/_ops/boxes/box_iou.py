@@ -218,3 +218,5 @@ def _samples(data: SampleData) -> Iterator[Arguments]:
     yield from _axis_aligned_samples(data)
     rotated = data.boxes(20, is_rotated=True)
     yield arguments(rotated, rotated, "cxcywhr")
+    yield arguments(data.boxes(20), data.boxes(20), paired=True)
+    yield arguments(rotated, rotated + data.dtype.type(1), "cxcywhr", paired=True)

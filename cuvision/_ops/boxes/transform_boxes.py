@@ -169,3 +169,4 @@ def _samples(data: SampleData) -> Iterator[Arguments]:
     matrix = (0.5, 0, 3), (0, 0.5, 9)
     yield arguments(data.boxes(20), matrix, inverse=True)
     yield arguments(data.boxes(20), matrix, out_fmt="xywh", clip=(60, 80))
+    yield arguments(data.boxes(20, is_rotated=True), matrix, fmt="cxcywhr", out_fmt="xyxyxyxy")

@@ -165,4 +165,4 @@ def _samples(data: SampleData) -> Iterator[Arguments]:
     logits = data.values(300, 20) * data.dtype.type(8)
     targets = (data.values(300, 20) > 0.9).astype(data.compute_dtype)
     yield arguments(logits, targets)
-    yield arguments(logits, targets, reduction="sum")
+    yield arguments(logits, targets > 0, reduction="sum")
