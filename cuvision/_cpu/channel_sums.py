@@ -16,7 +16,7 @@ from cuvision._core.dtypes import Array, DType
 from cuvision._core.staging import as_nhwc, channels_last, dense
 from cuvision._cpu.channel_vectors import load_partial, store_partial
 from cuvision._cpu.jit import DenseInput, DenseOutput, Static, inline, kernel
-from cuvision._cpu.simd.memory import load_scalar, store, zero_of
+from cuvision._cpu.simd.memory import load_scalar, prefetch, store, zero_of
 from cuvision._cpu.simd.vectors import (
     Vector,
     cast,
@@ -35,6 +35,7 @@ _SHORT_RUN = 64
 # The split into partial sums depends only on the shape, so any thread count gives the same bits.
 _PART_SIZE, _MAX_PARTS, _MAX_PARTIAL_BYTES = 1 << 16, 256, 8 << 20
 _PIXELS = 8  # channels-last pixels that are summed in registers before the sums are stored
+_PREFETCH_AHEAD = 512  # elements
 
 Totals: TypeAlias = tuple[Vector, Vector, Vector, Vector]  # one for each row of `moments`
 
@@ -107,6 +108,13 @@ def _add_terms(
     return total + centred, fma(centred, centred, squares), grad_total, products
 
 
+@inline
+def _prefetch(values: Array, grads: Array, at: tuple[int, int, int], num_sums: int) -> None:
+    prefetch(values, at)
+    if num_sums == 4:
+        prefetch(grads, at)
+
+
 @kernel
 def _sum_planes(
     values: DenseInput,
@@ -130,6 +138,7 @@ def _sum_planes(
             whole = finish - (finish - begin) % lanes
             for pixel in range(begin, whole, lanes):
                 index = image, channel, pixel
+                _prefetch(values, grads, (image, channel, pixel + _PREFETCH_AHEAD), num_sums)
                 totals = _add_terms(totals, values, grads, index, lanes, centre, num_sums, lanes)
             if whole < finish:
                 index, rest = (image, channel, whole), finish - whole
@@ -159,6 +168,9 @@ def _sum_pixels(
                 rest, totals = channels - channel, copies(zero, 4)
                 centre = load_partial(centres, (channel,), rest, lanes)
                 for pixel in range(begin, minimum(begin + _PIXELS, end)):
+                    # The next pixels are fetched in memory order, which the hardware then follows.
+                    ahead = channel * _PIXELS + (pixel - begin) * lanes
+                    _prefetch(values, grads, (begin + _PIXELS, 0, ahead), num_sums)
                     index = pixel, 0, channel
                     totals = _add_terms(totals, values, grads, index, rest, centre, num_sums, lanes)
                 for moment in range(num_sums):

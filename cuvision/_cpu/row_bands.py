@@ -5,13 +5,14 @@ is de-interleaved by the column stride into *phases*, so that one vector load re
 adjacent windows.
 """
 
+import functools
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from cuvision._core.allocation import CACHE_LINE
 from cuvision._core.dtypes import Array, DType, compute_dtype_for
-from cuvision._core.windows import Window
+from cuvision._core.windows import Pair, Window
 from cuvision._cpu.jit import inline
 from cuvision._cpu.simd.memory import load, prefetch, store, zero_of
 from cuvision._cpu.simd.vectors import Vector, deinterleave, maximum, minimum, splat, where
@@ -64,29 +65,40 @@ class SlabLayout(NamedTuple):
         return np.full((lines + 2, *line), self.banding.padding, self.compute_dtype)[1:-1]
 
 
-def plan_slab(images: Array, window: Window, out: Array, padding: float) -> SlabLayout | None:
+def plan_slab(
+    images: Array, window: Window, out: Array, padding: float, tile_rows: int = ROWS
+) -> SlabLayout | None:
     """Plan the bands of `out`, or return None if the band kernels do not suit the call.
 
-    They need planar images, rows that fill a vector, and a slab that is not mostly padding.
+    They need planar images, rows that fill a vector, and a slab that is not mostly padding. A band
+    has a multiple of `tile_rows`.
     """
-    rows, columns = out.shape[2:]
     is_planar = out.strides[3] == out.itemsize and (
         images.shape[1] == 1 or not has_dense_channels(images)
     )
-    if columns < MIN_BAND_LANES or not is_planar:
+    if out.shape[3] < MIN_BAND_LANES or not is_planar:
         return None
-    compute_dtype = compute_dtype_for(images.dtype)
+    sizes = images.shape[2:], out.shape[2:]
+    return _lay_out(
+        window, *sizes, compute_dtype_for(images.dtype), padding, tile_rows, _SLAB_BYTES
+    )
+
+
+@functools.lru_cache(maxsize=256)
+def _lay_out(
+    window: Window, input_size: Pair, size: Pair, compute_dtype: DType, padding: float,
+    tile_rows: int, slab_bytes: int,
+) -> SlabLayout | None:  # fmt: skip
+    (height, width), (rows, columns) = input_size, size
     (row_span, column_span), (row_stride, column_stride) = window.spans, window.strides
     length = columns + (column_span - 1) // column_stride
     line_bytes = column_stride * length * compute_dtype.itemsize
     # Make bands tall enough that consecutive slabs have few lines in common.
-    band_rows = max(_SLAB_BYTES // line_bytes, 3 * (row_span - row_stride)) // row_stride
-    band_rows = (min(band_rows, rows - 1) // ROWS + 1) * ROWS
+    band_rows = max(slab_bytes // line_bytes, 3 * (row_span - row_stride)) // row_stride
+    band_rows = (min(band_rows, rows - 1) // tile_rows + 1) * tile_rows
     lines = (band_rows - 1) * row_stride + row_span
     # Padding or a dilation far larger than the image would make a slab mostly padding.
-    is_sparse = (
-        lines > 4 * images.shape[2] + 64 or column_stride * length > 4 * images.shape[3] + 64
-    )
+    is_sparse = lines > 4 * height + 64 or column_stride * length > 4 * width + 64
     if is_sparse or lines * line_bytes > _MAX_SLAB_BYTES:
         return None
     shifts, phases = np.divmod(np.arange(0, column_span, window.column_dilation), column_stride)

@@ -1,5 +1,6 @@
 """Kernels that slide a window over channels-last blocks, which are staged to stay in cache."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
@@ -14,29 +15,48 @@ from cuvision._cpu.simd.vectors import maximum, minimum
 from cuvision._cpu.threads import run_tasks, threads_for
 
 _BLOCK_BYTES = 1 << 21  # smaller blocks lose more to Python than they gain from the cache
+_LONGEST_BLOCK = 20e6  # nanoseconds, since Ctrl-C waits for a block
+STAGING_COST = 0.4  # nanoseconds per element
 
 # A window along one axis: (tap 0's pixel, first, end), where taps [first, end) are on the image.
 Taps: TypeAlias = tuple[int, int, int]
+# From a block of the result, and the size of the input, to the block of the input that it needs.
+Reach: TypeAlias = Callable[[Block, tuple[int, ...]], Block]
+# work(staged input, input block, staged output, output block)
+BlockWork: TypeAlias = Callable[[Array, Block, Array, Block], None]
+
+
+def block_capacity(images: Array, out: Array, threads: int) -> int:
+    """How many elements of `images`, or of `out`, a block may have."""
+    size = min(_BLOCK_BYTES, ALL_SLABS_BYTES // (2 * threads))
+    if is_staged(images) and is_staged(out):  # nothing is copied: blocks only divide the work
+        size *= 16
+    return int(size // compute_dtype_for(images.dtype).itemsize)
 
 
 def plan_blocks(
-    images: Array, out: Array, threads: int, takes_whole_pixels: bool
+    images: Array, out: Array, threads: int, takes_whole_pixels: bool, cost: float
 ) -> list[list[Block]]:
     """Cut `out` into blocks, so that a block and the part of `images` that it reads fit the cache.
 
     The blocks in one inner list have the same images and channels. With `takes_whole_pixels`,
-    the channels are not split.
+    the channels are not split. All the blocks together take `cost` nanoseconds.
     """
-    count, channels, rows, columns = out.shape
-    area = max(rows * columns, math.prod(images.shape[2:]))
-    depth = max(channels, images.shape[1])
-    capacity = (
-        min(_BLOCK_BYTES, ALL_SLABS_BYTES // (2 * threads))
-        // compute_dtype_for(images.dtype).itemsize
+    capacity, pieces = (
+        block_capacity(images, out, threads),
+        max(threads, int(cost / _LONGEST_BLOCK)),
     )
-    if is_staged(images) and is_staged(out):  # nothing is copied: blocks only divide the work
-        capacity *= 16
-    capacity = min(capacity, count * depth * area // threads + 1)
+    return _cut(images.shape, out.shape, capacity, pieces, takes_whole_pixels)
+
+
+@functools.lru_cache(maxsize=64)
+def _cut(
+    input_shape: tuple[int, ...], shape: tuple[int, ...], capacity: int, pieces: int,
+    takes_whole_pixels: bool,
+) -> list[list[Block]]:  # fmt: skip
+    count, channels, rows, columns = shape
+    area, depth = max(rows * columns, math.prod(input_shape[2:])), max(channels, input_shape[1])
+    capacity = min(capacity, count * depth * area // pieces + 1)
     if not takes_whole_pixels:
         depth = min(max(capacity // area // MAX_LANES, 1) * MAX_LANES, depth)
     max_pixels = capacity * rows * columns // (area * depth)
@@ -49,31 +69,38 @@ def plan_blocks(
 
 
 def for_each_block(
-    work: Callable[[Array, Block, Array, Block], None],
+    work: BlockWork,
     images: Array,
-    reach: Callable[[Block, tuple[int, ...]], Block],
+    reach: Reach,
     out: Array,
     cost: float,
-    mixes_channels: bool = False,
 ) -> None:
-    """Call ``work(staged input, input block, staged output, output block)`` on each block of `out`.
+    """Call `work` on each block of `out`. The arithmetic takes `cost` nanoseconds in all."""
+    threads = threads_for(cost + STAGING_COST * (images.size + out.size))
+    planned = plan_blocks(images, out, threads, has_dense_channels(out), cost)
+    run_blocks(work, images, reach, [block for part in planned for block in part], out, threads)
 
-    `reach` maps a block of `out` to the block of `images` that it needs. The arithmetic takes
-    `cost` nanoseconds in all.
-    """
-    threads = threads_for(cost + 0.4 * (images.size + out.size))
-    planned = plan_blocks(images, out, threads, mixes_channels or has_dense_channels(out))
-    pairs = [(reach(block, images.shape[2:]), block) for blocks in planned for block in blocks]
+
+def run_blocks(
+    work: BlockWork, images: Array, reach: Reach, blocks: list[Block], out: Array, threads: int
+) -> None:
+    """Call `work` on each of the `blocks` of `out`, with it and its input staged."""
+    size = images.shape[2:]
     # With a wide or dilated window the input blocks overlap heavily, so stage the input only once.
-    if len(pairs) > 1 and sum(images[read].size for read, _ in pairs) > 2 * images.size:
-        images = staged(images)
+    if len(blocks) > 1 and not is_staged(images):
+        typical = images[reach(blocks[len(blocks) // 2], size)]
+        images = staged(images) if typical.size * len(blocks) > 2 * images.size else images
 
-    def worker(tasks: Iterator[tuple[Block, Block]]) -> None:
-        for read, block in tasks:
-            with staged_output(out[block], compute_dtype_for(images.dtype)) as buffer:
+    def worker(tasks: Iterator[Block]) -> None:
+        for block in tasks:
+            read, target = reach(block, size), out[block]
+            if is_staged(target):
+                work(staged(images[read]), read, target, block)
+                continue
+            with staged_output(target, compute_dtype_for(images.dtype)) as buffer:
                 work(staged(images[read]), read, buffer, block)
 
-    run_tasks(worker, pairs, threads)
+    run_tasks(worker, blocks, threads)
 
 
 def has_dense_channels(images: Array) -> bool:
@@ -120,25 +147,6 @@ def row_taps(window: Window, row: int, images: Array) -> Taps:
 def column_taps(window: Window, column: int, images: Array) -> Taps:
     start = column * window.column_stride - window.left
     return _taps_inside(start, window.columns, window.column_dilation, images.shape[3])
-
-
-@inline
-def pixel_group_at(
-    window: Window, column: int, columns: int, images: Array, sums: int
-) -> tuple[int, int, int, Taps]:
-    """Pick `sums` adjacent result pixels, including `column`, for a kernel to compute at once.
-
-    Return (first column, number of distinct pixels, input step in bytes, taps). The pixels must
-    all have the same taps on the image, so near an edge they shift back over earlier columns.
-    If no shift works, all the sums compute `column` itself: the count is 1 and the step is 0.
-    Detect that case by the count, since a broadcast row also has a step of 0.
-    """
-    taps = column_taps(window, column, images)
-    for start in range(minimum(column, columns - sums), maximum(column - sums, -1), -1):
-        start_taps = column_taps(window, start, images)
-        if start_taps[1:] == taps[1:] == column_taps(window, start + sums - 1, images)[1:]:
-            return start, sums, window.column_stride * images.strides[3], start_taps
-    return column, 1, 0, taps
 
 
 @inline

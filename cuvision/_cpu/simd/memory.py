@@ -309,19 +309,52 @@ def splat_fields(typing: Any, array: Any, at: Any, count: Any, lanes: Any) -> An
     return _read_fields(array, at, count, lanes, is_splat=True)
 
 
-@primitive
-def splat_each(typing: Any, array: Any, at: Any, step: Any, count: Any, lanes: Any) -> Any:
-    """Load `count` elements that lie `step` bytes apart, and broadcast each to a vector."""
-    kind = types.UniTuple(loaded_type(array, lanes.literal_value), count.literal_value)
+def _read_each(array: Any, at: Any, shifts: Any, lanes: Any, is_splat: bool) -> Any:
+    width = lanes.literal_value
+    kind = types.UniTuple(loaded_type(array, width), shifts.lanes)
 
     def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         access = MemoryAccess(context, builder, signature.args, arguments)
-        shifts = [builder.mul(arguments[2], I64(number)) for number in range(kind.count)]
-        elements = [access.widen(access.read(None, shift)) for shift in shifts]
-        vectors = [broadcast(builder, element, kind.dtype.lanes) for element in elements]
+        access.check_together(arguments[2], 1 if is_splat else width)
+        offsets = [builder.extract_element(arguments[2], I32(lane)) for lane in range(kind.count)]
+        values = [access.widen(access.read(None if is_splat else width, at)) for at in offsets]
+        vectors = [broadcast(builder, value, width) for value in values] if is_splat else values
         return context.make_tuple(builder, kind, vectors)
 
-    return kind(array, at, types.int64, count, lanes), codegen
+    return kind(array, at, shifts, lanes), codegen
+
+
+@primitive
+def load_each(typing: Any, array: Any, at: Any, shifts: Any, lanes: Any) -> Any:
+    """Load a vector at each byte offset in `shifts` from `at`, as a tuple."""
+    return _read_each(array, at, shifts, lanes, is_splat=False)
+
+
+@primitive
+def splat_each(typing: Any, array: Any, at: Any, shifts: Any, lanes: Any) -> Any:
+    """Like `load_each`, but load one element at each offset, and broadcast it to a vector."""
+    return _read_each(array, at, shifts, lanes, is_splat=True)
+
+
+@primitive
+def correlate(typing: Any, array: Any, at: Any, step: Any, weights: Any, totals: Any) -> Any:
+    """Add ``weights[k]`` times the vector that is i + k steps from `at` to ``totals[i]``.
+
+    Each vector is loaded once, however many sums it joins.
+    """
+
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        access = MemoryAccess(context, builder, signature.args, arguments)
+        factors, sums = (cgutils.unpack_tuple(builder, vectors) for vectors in arguments[3:])
+        for number in range(len(sums) + len(factors) - 1):
+            shift = builder.mul(arguments[2], I64(number))
+            value = access.widen(access.read(totals.dtype.lanes, shift))
+            for tap, factor in enumerate(factors):
+                if 0 <= (i := number - tap) < len(sums):
+                    sums[i] = call_llvm(builder, "fmuladd.{}", value.type, value, factor, sums[i])
+        return context.make_tuple(builder, totals, sums)
+
+    return totals(array, at, types.int64, weights, totals), codegen
 
 
 @primitive

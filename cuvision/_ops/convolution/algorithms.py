@@ -20,7 +20,8 @@ _CHOICES = {"auto": None, **_ALGORITHMS}
 
 # Where the algorithms cross over on a CPU with AVX2.
 _SMALL_GROUP = 16  # channels in one group
-_MIN_DIRECT_COLUMNS = 16  # in a row of the result
+_MIN_DIRECT_PIXELS = 64  # in the result; fewer do not repay the cost of arranging the filters
+_MIN_WEIGHT_INPUTS = 6  # fewer leave most registers of the weight gradient's kernel idle
 
 
 class UnsupportedAlgorithm(ValueError):
@@ -139,15 +140,15 @@ def _best_for(convolution: Convolution, argument: str) -> ModuleType:
     channels = weight.shape[1], len(weight) // convolution.groups
     if convolution.is_depthwise or (convolution.groups > 1 and max(channels) <= _SMALL_GROUP):
         return direct
-    is_direct = argument == "algo" and window.taps > 1 and suits_direct_kernel(convolution)
-    return direct if is_direct else gemm
+    if argument == "algo_weight" and (window.taps == 1 or channels[0] < _MIN_WEIGHT_INPUTS):
+        return gemm
+    return direct if suits_direct_kernel(convolution) else gemm
 
 
 def suits_direct_kernel(convolution: Convolution) -> bool:
     """Whether the arrays are on the CPU, and its direct kernel would be as fast as BLAS.
 
-    That needs wide rows, and enough pixels to repay the cost of arranging the filters.
+    At equal speed it is the better choice: BLAS's threads spin, and slow the ops that follow.
     """
-    images, weight, _, (rows, columns) = convolution
-    has_enough_pixels = len(images) * rows * columns >= 8 * len(weight) // convolution.groups
-    return type(images) is np.ndarray and columns >= _MIN_DIRECT_COLUMNS and has_enough_pixels
+    images, _, _, (rows, columns) = convolution
+    return type(images) is np.ndarray and len(images) * rows * columns >= _MIN_DIRECT_PIXELS

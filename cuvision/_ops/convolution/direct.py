@@ -61,7 +61,7 @@ def weight_gradient(convolution: Convolution, grads: Array, out: Array) -> None:
     if convolution.has_padding and _needs_gemm(grads):
         gemm.weight_gradient(convolution, grads, out)
     else:
-        backend_for(out, "convolution.direct").conv2d_direct_weight(convolution, grads, out)
+        backend_for(out, "convolution.direct_weight").conv2d_direct_weight(convolution, grads, out)
 
 
 def _needs_gemm(factors: Array) -> bool:

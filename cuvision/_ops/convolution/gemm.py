@@ -13,7 +13,7 @@ _MIN_PLANE = 256  # pixels; smaller images are better multiplied several at a ti
 
 def forward(convolution: Convolution, bias: Array | None, out: Array) -> None:
     dtype = blocked_matmul.product_dtype(convolution, out.dtype)
-    _convolve(_without_stride(convolution), dtype, bias, out)
+    _convolve(convolution.without_stride(), dtype, bias, out)
 
 
 def _convolve(convolution: Convolution, dtype: DType, bias: Array | None, out: Array) -> None:
@@ -45,19 +45,9 @@ def input_gradient(convolution: Convolution, grads: Array, out: Array) -> None:
 
 
 def weight_gradient(convolution: Convolution, grads: Array, out: Array) -> None:
-    convolution = _without_stride(convolution)
+    convolution = convolution.without_stride()
     unfold = _unfolder(convolution, compute_dtype_for(out.dtype))
     blocked_matmul.weight_gradient(convolution, unfold, grads, out)
-
-
-def _without_stride(convolution: Convolution) -> Convolution:
-    """Rewrite a strided 1×1 convolution as one of stride 1, on a strided view of the images."""
-    images, weight, window, size = convolution
-    if window.taps > 1 or window.top or window.left:
-        return convolution
-    return Convolution(
-        images[..., :: window.row_stride, :: window.column_stride], weight, POINTWISE, size
-    )
 
 
 def _is_pointwise(convolution: Convolution) -> bool:

@@ -14,6 +14,7 @@ from cuvision._core.image_blocks import Block
 from cuvision._core.images import ImageForm, check_data, check_image_form
 from cuvision._core.staging import copy_images, dense
 from cuvision._core.windows import (
+    POINTWISE,
     Padding,
     Pair,
     Window,
@@ -67,6 +68,14 @@ class Convolution(NamedTuple):
         Its vectors never span two groups, so depthwise channels count as one group.
         """
         return 1 if self.is_depthwise else self.groups
+
+    def without_stride(self) -> "Convolution":
+        """A strided 1×1 convolution as one of stride 1, on a strided view of the images."""
+        images, weight, window, size = self
+        if window.taps > 1 or window.top or window.left:
+            return self
+        strided = images[..., :: window.row_stride, :: window.column_stride]
+        return Convolution(strided, weight, POINTWISE, size)
 
     def result_shape(self, form: ImageForm) -> tuple[int, ...]:
         return form.shape(len(self.images), len(self.weight), self.size)

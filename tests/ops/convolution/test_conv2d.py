@@ -317,9 +317,9 @@ def test_wrt(backend, wrt):
         (conv2d_operands(32, 32, size=(22, 22)), "direct", "gemm"),
         (conv2d_operands(32, 32, size=(22, 22), dtype="f2"), "direct", "gemm"),
         (conv2d_operands(3, 8, size=(9, 22)), "direct", "gemm"),
-        (conv2d_operands(32, 32), "gemm", "gemm"),
+        (conv2d_operands(32, 32), "direct", "gemm"),
         (conv2d_operands(32, 32, batch=1), "gemm", "gemm"),
-        (conv2d_operands(32, 32, 2), "gemm", "gemm"),
+        (conv2d_operands(32, 32, 2), "direct", "gemm"),
     ],
 )
 def test_auto_gives_the_bits_of_the_algorithm_that_its_rule_names(

@@ -13,8 +13,9 @@ import numpy as np
 from cuvision._core.devices import new_result
 from cuvision._core.dtypes import INDEX, Array, DType, compute_dtype_for
 from cuvision._cpu.jit import DenseOutput, Input, kernel
+from cuvision._cpu.simd.interleaved import gather_interleaved
 from cuvision._cpu.simd.math import arctan2, cos_sin, wrap_degrees
-from cuvision._cpu.simd.memory import gather, load_scalar, scatter, store, zero_of
+from cuvision._cpu.simd.memory import gather, load_scalar, prefetch, scatter, store, zero_of
 from cuvision._cpu.simd.vectors import (
     cast,
     lane_numbers,
@@ -38,6 +39,8 @@ from cuvision._ops.boxes.formats import (
 )
 
 _COST_PER_NUMBER = 0.6  # nanoseconds
+_LANES = 8
+_BOXES_AHEAD = 128  # to prefetch
 
 
 def _map_boxes(
@@ -65,6 +68,15 @@ def box_area(boxes: Array, box_format: int) -> Array:
 
 @kernel
 def _measure(boxes: Input, out: DenseOutput, box_format: int, start: int, stop: int) -> None:
+    shifts = lane_numbers(_LANES) * boxes.strides[0]
+    is_vectorised = boxes.strides[1] == boxes.itemsize and box_format != XYXYXYXY
+    while is_vectorised and start + _LANES <= stop:
+        prefetch(boxes, (start + _BOXES_AHEAD, 0))
+        xs, ys, widths, heights = gather_interleaved(boxes, (start, 0), shifts, 4)
+        if box_format == XYXY:
+            widths, heights = widths - xs, heights - ys
+        store(out, (start,), widths * heights)
+        start += _LANES
     for box in range(start, stop):
         x, y = load_scalar(boxes, (box, 0)), load_scalar(boxes, (box, 1))
         third, fourth = load_scalar(boxes, (box, 2)), load_scalar(boxes, (box, 3))
@@ -118,9 +130,6 @@ def _find_large(boxes: Input, min_size: float, indices: DenseOutput) -> int:
             store(indices, (count,), first + lowest_bit(large))
             count, large = count + 1, large & (large - 1)
     return count
-
-
-_LANES = 8
 
 
 def box_convert(boxes: Array, source: int, target: int) -> Array:

@@ -14,7 +14,7 @@ from cuvision._core.staging import staged_output
 from cuvision._core.windows import POINTWISE
 from cuvision._cpu.threads import run_tasks, threads_for
 from cuvision._ops.convolution.cpu.deform_conv2d import column_sampler
-from cuvision._ops.convolution.cpu.direct import arrange_filters, convolve_block
+from cuvision._ops.convolution.cpu.pixel_tiles import arrange_filters, convolve_block
 from cuvision._ops.convolution.params import Convolution, Deformation
 
 _BLOCK_BYTES = 2 << 20

@@ -1,81 +1,110 @@
 """Depthwise convolution: the direct algorithm where each channel has one filter."""
 
+import functools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from cuvision._core.allocation import aligned_empty
 from cuvision._core.dtypes import Array, compute_dtype_for
-from cuvision._core.image_blocks import Block
+from cuvision._core.image_blocks import ALL, Block, even_slices
 from cuvision._core.windows import Window
-from cuvision._cpu.channel_vectors import lanes_for_partial, load_partial, store_partial
-from cuvision._cpu.jit import DenseInput, DenseOutput, Input, Output, Static, inline, kernel
+from cuvision._cpu.jit import DenseInput, DenseOutput, Input, Output, Static, kernel
 from cuvision._cpu.row_bands import (
-    ROWS,
+    MIN_BAND_LANES,
     Banding,
-    Rows,
-    SlabLayout,
     band_at,
     fill_slab,
-    load_rows,
     plan_slab,
-    prefetch_next,
+    start_of_row,
 )
-from cuvision._cpu.simd.memory import load, load_scalar, store
-from cuvision._cpu.simd.vectors import copies, fma_each, minimum, splat
-from cuvision._cpu.threads import parallel_for
-from cuvision._cpu.windows import channel_vector_at, for_each_block, pixel_group_at, row_taps
+from cuvision._cpu.simd.memory import (
+    correlate,
+    load_each,
+    load_fields,
+    load_scalar,
+    prefetch,
+    splat_each,
+    store,
+)
+from cuvision._cpu.simd.vectors import copies, fma_each, lane_numbers, splat
+from cuvision._cpu.threads import parallel_for, run_tasks, threads_for
+from cuvision._cpu.windows import for_each_block
+from cuvision._ops.convolution.cpu.pixel_tiles import arrange_depthwise, convolve_block, rolled_taps
 from cuvision._ops.convolution.params import Convolution
 
-_PIXELS, _MAX_LANES = 4, 16  # sums of 4 pixels by 16 lanes leave half of AVX2's registers free
-# Square filters of these sizes are unrolled, since the loop overhead would outweigh the taps.
-_UNROLLED_SIDES = 3, 5, 7
+_LANES = MIN_BAND_LANES
+_VECTORS = 8  # sums that the kernel for planes keeps in registers
+_MAX_COLUMNS = 1 << 14  # longer rows, such as a sound's, are filtered in pieces
+_TAP_COST = 0.04  # nanoseconds
 
 
 class _PlaneFilters(NamedTuple):
-    weight: DenseInput  # [C, kh, kw], flattened
+    weight: DenseInput  # [C, taps]
     bias: DenseInput
-    tap_offsets: DenseInput  # each tap's byte offset in the slab, for the first window
+    taps: DenseInput  # each tap's byte offset in the slab, for the first window
+    tiles: DenseInput  # see `_tiles_of`
+    rolled: Static  # see `rolled_taps`
 
 
 def convolve_depthwise(convolution: Convolution, bias: Array | None, out: Array) -> None:
     images, weight, window, _ = convolution
-    compute_dtype = compute_dtype_for(out.dtype)
-    weight = weight.astype(compute_dtype, copy=False)
-    bias = np.zeros(len(weight), compute_dtype) if bias is None else bias
-    if slab_layout := plan_slab(images, window, out, 0):
-        _convolve_planes(images, slab_layout, weight.ravel(), bias, out)
+    if out.shape[3] < _LANES <= out.shape[2] and out.strides[2] == out.itemsize:  # one column
+        images, weight, out = (array.swapaxes(2, 3) for array in (images, weight, out))
+        window = window.transposed
+    dtype = compute_dtype_for(out.dtype)
+    weight = np.ascontiguousarray(weight, dtype).reshape(len(weight), -1)
+    bias = np.zeros(len(weight), dtype) if bias is None else bias
+    if out.shape[3] <= _MAX_COLUMNS:
+        _convolve(images, window, weight, bias, out)
         return
-    filters = aligned_empty((window.taps + 1, len(weight)), compute_dtype)
-    filters[:-1], filters[-1] = weight.reshape(len(weight), -1).T, bias
+    pieces = even_slices(out.shape[3], _MAX_COLUMNS)
+    threads = threads_for(_TAP_COST * out.size * window.taps)
 
-    def work(source: Array, read: Block, target: Array, block: Block) -> None:
-        lanes, side = min(lanes_for_partial(target.shape[1]), _MAX_LANES), _unrolled_side(window)
-        block_window = window.relative_to(read, block)
-        _filter_pixels(source, block_window, filters[:, block.channels], target, lanes, side)
+    def worker(queue: Iterator[slice]) -> None:
+        for columns in queue:
+            block = Block(ALL, ALL, slice(0, out.shape[2]), columns)
+            read = window.input_block(block, images.shape[2:])
+            _convolve(images[read], window.relative_to(read, block), weight, bias, out[block])
 
-    for_each_block(work, images, window.input_block, out, 0.06 * out.size * window.taps)
-
-
-def _unrolled_side(window: Window) -> int:
-    """The filter's side if it is compiled in, or 0 if kernels read its size from the window."""
-    return window.rows if window.rows == window.columns and window.rows in _UNROLLED_SIDES else 0
+    run_tasks(worker, pieces, threads)
 
 
-def _convolve_planes(
-    images: Array, slab_layout: SlabLayout, weight: Array, bias: Array, out: Array
-) -> None:
-    window, banding, _, tap_offsets, _ = slab_layout
-    filters = _PlaneFilters(weight, bias, tap_offsets)
-    lanes, side = slab_layout.lanes, _unrolled_side(window)
+def _convolve(images: Array, window: Window, weight: Array, bias: Array, out: Array) -> None:
+    cost = _TAP_COST * out.size * window.taps
+    rolled = rolled_taps(*window[0:6:2]) if out.shape[2] >= _VECTORS else 1
+    if slab_layout := plan_slab(images, window, out, 0, _VECTORS if rolled > 1 else 1):
+        tiles = _tiles_of(slab_layout.banding.band_rows, out.shape[3], rolled > 1)
+        filters = _PlaneFilters(weight, bias, slab_layout.tap_offsets, tiles, rolled)
 
-    def work(start: int, stop: int) -> None:
-        slab = slab_layout.new_slab()
-        _filter_planes(images, window, banding, filters, slab, out, lanes, side, start, stop)
+        def filter_bands(start: int, stop: int) -> None:
+            slab = slab_layout.new_slab()
+            _filter_planes(images, window, slab_layout.banding, filters, slab, out, start, stop)
 
-    parallel_for(
-        work, 0, slab_layout.bands_in(images), 0.15 * images.size + 0.04 * out.size * window.taps
-    )
+        parallel_for(filter_bands, 0, slab_layout.bands_in(images), cost + 0.15 * images.size)
+        return
+
+    def filter_block(source: Array, read: Block, target: Array, block: Block) -> None:
+        own = arrange_depthwise(weight[block.channels], bias[block.channels], window)
+        convolve_block(source, window.relative_to(read, block), own, target)
+
+    for_each_block(filter_block, images, window.input_block, out, cost)
+
+
+@functools.lru_cache(maxsize=256)
+def _tiles_of(rows: int, columns: int, runs_down: bool) -> Array:
+    """A band's vectors, as [tiles, 2, `_VECTORS`] rows and first columns, from the top down.
+
+    A tile runs down a column, or along the rows. A last vector that would overhang its row is
+    shifted back, and the last tile is filled up with the last vector.
+    """
+    firsts = np.minimum(np.arange(0, columns, _LANES), columns - _LANES)
+    vectors = np.stack(np.meshgrid(np.arange(rows), firsts, indexing="ij"))
+    if runs_down:
+        vectors = vectors.reshape(2, -1, _VECTORS, len(firsts)).swapaxes(2, 3)
+    vectors = vectors.reshape(2, -1)
+    vectors = np.pad(vectors, [(0, 0), (0, -vectors.shape[1] % _VECTORS)], "edge")
+    return vectors.reshape(2, -1, _VECTORS).swapaxes(0, 1).copy()
 
 
 @kernel
@@ -86,123 +115,44 @@ def _filter_planes(
     filters: _PlaneFilters,
     slab: DenseOutput,
     out: Output,
-    lanes: Static,
-    side: Static,
     start: int,
     stop: int,
 ) -> None:
-    """Filter bands [start, stop), a vector of columns by `ROWS` rows at a time."""
-    weight, bias, tap_offsets = filters
-    tap_rows, tap_columns = (side, side) if side else (window.rows, window.columns)
-    tap_step = window.row_dilation * slab.strides[0]
-    # When the stride equals the dilation, tap ky + 1 of a row is tap ky of the row below, so each
-    # further tap loads only one new vector.
-    is_rolling = window.row_stride == window.row_dilation
+    """Filter bands [start, stop), a tile at a time."""
+    weight, bias, taps, tiles, rolled = filters
+    line_step, size = window.row_stride * slab.strides[0], slab.itemsize
+    column_of_weights = lane_numbers(rolled) * window.columns * size
+    reach = _LANES * window.row_stride * window.column_stride * images.itemsize  # of a vector
     for number in range(start, stop):
-        band = image, channel, first_row, row_stop = band_at(banding, number, images)
+        band = _, channel, first_row, row_stop = band_at(banding, number, images)
         fill_slab(images, window, banding, band, slab)
-        initial = splat(load_scalar(bias, (channel,)), lanes)
-        for row in range(first_row, row_stop, ROWS):
-            line = (row - first_row) * window.row_stride * slab.strides[0]
-            # A last vector that would overhang is shifted back to overlap the previous vector.
-            for next_column in range(0, banding.columns, lanes):
-                prefetch_next(images, window, band, row, next_column)
-                column = minimum(next_column, banding.columns - lanes)
-                totals = copies(initial, ROWS)
-                for kx in range(tap_columns):
-                    at = line + column * slab.itemsize + load_scalar(tap_offsets, (kx,))
-                    values = load_rows(slab, window, at, lanes)
-                    for ky in range(tap_rows):
-                        if ky and is_rolling:
-                            lowest = load(slab, at + (ky + ROWS - 1) * tap_step, lanes)
-                            values = values[1], values[2], values[3], lowest
-                        elif ky:
-                            values = load_rows(slab, window, at + ky * tap_step, lanes)
-                        tap = (channel * tap_rows + ky) * tap_columns + kx
-                        factor = load_scalar(weight, (tap,))
-                        totals = fma_each(values, splat(factor, lanes), totals)
-                for row_offset, total in enumerate(totals):
-                    if row + row_offset < row_stop:
-                        store(out, (image, channel, row + row_offset, column), total)
-
-
-@kernel
-def _filter_pixels(
-    images: Input, window: Window, filters: Input, out: Output, lanes: Static, side: Static
-) -> None:
-    """Filter channels-last images, a vector of channels by `_PIXELS` pixels at a time.
-
-    `filters` is [taps + 1, C], and its last row is the bias.
-    """
-    (count, channels, rows, columns), steps = out.shape, images.strides
-    row_step, tap_step = window.row_dilation * steps[2], window.column_dilation * steps[3]
-    for line in range(count * rows):
-        image, row = divmod(line, rows)
-        top, first_row, row_stop = row_taps(window, row, images)
-        column = 0
-        while column < columns:
-            column, pixels, step, (left, first, end) = pixel_group_at(
-                window, column, columns, images, _PIXELS
-            )
-            read = image * steps[0] + top * steps[2] + left * steps[3]
-            write = image * out.strides[0] + row * out.strides[2] + column * out.strides[3]
-            column += pixels
-            are_inside = pixels == _PIXELS and end - first == side == row_stop - first_row
-            if side and are_inside and step == tap_step:
-                _filter_inside(images, (read, row_step, step), filters, out, write, lanes, side)
-                continue
-            for next_channel in range(0, channels, lanes):
-                channel, remaining = channel_vector_at(next_channel, channels, lanes)
-                bias = load_partial(filters, (len(filters) - 1, channel), remaining, lanes)
-                totals, shift = copies(bias, _PIXELS), channel * out.itemsize
-                for ky in range(first_row, row_stop):
-                    for kx in range(first, end):
-                        at = read + shift + ky * row_step + kx * tap_step
-                        values = _load_pixels(images, at, step, remaining, lanes)
-                        tap = ky * window.columns + kx, channel
-                        totals = fma_each(
-                            values, load_partial(filters, tap, remaining, lanes), totals
-                        )
-                for pixel, total in enumerate(totals):
-                    if pixel < pixels:
-                        at = write + shift + pixel * out.strides[3]
-                        store_partial(out, at, remaining, total, lanes)
-
-
-@inline
-def _filter_inside(
-    images: Array, source: tuple[int, int, int], filters: Array, out: Array, write: int,
-    lanes: int, side: int,
-) -> None:  # fmt: skip
-    """The fast path for four adjacent windows that lie wholly inside the image.
-
-    Tap kx + 1 of a pixel is tap kx of the next pixel, so each further tap in a row takes one load.
-    `source` is the first tap's byte offset, and the steps between taps down and across.
-    """
-    read, row_step, step = source
-    for next_channel in range(0, out.shape[1], lanes):
-        channel, remaining = channel_vector_at(next_channel, out.shape[1], lanes)
-        at = shift = channel * out.itemsize
-        bias = load_partial(filters, shift + side * side * filters.strides[0], remaining, lanes)
-        totals = copies(bias, _PIXELS)
-        for ky in range(side):
-            line = read + shift + ky * row_step
-            values = _load_pixels(images, line, step, remaining, lanes)
-            for kx in range(side):
-                if kx:
-                    last = load_partial(images, line + (kx + _PIXELS - 1) * step, remaining, lanes)
-                    values = values[1], values[2], values[3], last
-                totals = fma_each(values, load_partial(filters, at, remaining, lanes), totals)
-                at += filters.strides[0]
-        for pixel, total in enumerate(totals):
-            store_partial(out, write + shift + pixel * out.strides[3], remaining, total, lanes)
-
-
-@inline
-def _load_pixels(images: Array, at: int, step: int, remaining: int, lanes: int) -> Rows:
-    return (
-        load_partial(images, at, remaining, lanes),
-        load_partial(images, at + step, remaining, lanes),
-        load_partial(images, at + 2 * step, remaining, lanes),
-        load_partial(images, at + 3 * step, remaining, lanes),
-    )
+        initial = splat(load_scalar(bias, (channel,)), _LANES)
+        corner = start_of_row(out, band, first_row)
+        next_input = start_of_row(images, band, row_stop * window.row_stride)
+        next_output = start_of_row(out, band, row_stop)
+        for tile in range(len(tiles)):
+            top, totals = load_scalar(tiles, (tile, 0, 0)), copies(initial, _VECTORS)
+            if first_row + top >= row_stop:
+                break
+            if rolled > 1:
+                at = top * line_step + load_scalar(tiles, (tile, 1, 0)) * size
+                for kx in range(window.columns):
+                    weights = splat_each(weight, (channel, kx), column_of_weights, _LANES)
+                    first = at + load_scalar(taps, (kx,))
+                    totals = correlate(slab, first, line_step, weights, totals)
+            else:
+                rows, columns = load_fields(tiles, (tile, 0, 0), 2, _VECTORS)
+                shifts = rows * line_step + columns * size
+                for tap in range(len(taps)):
+                    values = load_each(slab, load_scalar(taps, (tap,)), shifts, _LANES)
+                    factor = splat(load_scalar(weight, (channel, tap)), _LANES)
+                    totals = fma_each(values, factor, totals)
+            for vector, total in enumerate(totals):
+                row = top + vector if rolled > 1 else load_scalar(tiles, (tile, 0, vector))
+                if first_row + row < row_stop:
+                    column = load_scalar(tiles, (tile, 1, 0 if rolled > 1 else vector))
+                    store(out, corner + row * out.strides[2] + column * out.itemsize, total)
+            # Keep memory busy, by fetching as much of the next band as this tile took.
+            for vector in range(0, _VECTORS, 2):
+                prefetch(images, next_input + (tile * _VECTORS + vector) * reach)
+                prefetch(out, next_output + (tile * _VECTORS + vector) * _LANES * out.itemsize)

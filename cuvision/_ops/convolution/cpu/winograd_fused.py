@@ -8,19 +8,17 @@ four times as large.
 import math
 from collections.abc import Iterator
 
-import numpy as np
-
 from cuvision._core.allocation import aligned_empty
 from cuvision._core.dtypes import Array, DType, compute_dtype_for
 from cuvision._core.image_blocks import ALL, Block, blocks_of, even_slices
-from cuvision._core.images import as_nchw
-from cuvision._core.staging import copy_images, dense, staged_output
+from cuvision._core.staging import staged_output
 from cuvision._cpu.channel_vectors import load_partial, store_partial
 from cuvision._cpu.jit import DenseInput, DenseOutput, inline, kernel
 from cuvision._cpu.simd.memory import load, load_fields, load_scalar, splat_each, store, zero_of
-from cuvision._cpu.simd.vectors import Vector, copies, fma, fma_each, minimum, splat
+from cuvision._cpu.simd.vectors import Vector, copies, fma, fma_each, lane_numbers, minimum, splat
 from cuvision._cpu.threads import run_tasks, threads_for
 from cuvision._cpu.windows import staged
+from cuvision._ops.convolution.cpu.panels import panels_of
 from cuvision._ops.convolution.cpu.winograd import LANES, transform_output, transform_tiles
 from cuvision._ops.convolution.params import Convolution
 from cuvision._ops.convolution.winograd_tables import (
@@ -40,7 +38,8 @@ _MIN_TILES = 48  # to repay transforming the filters, which each block does anew
 def winograd_fused(convolution: Convolution, bias: Array | None, out: Array) -> None:
     images, weight, window, size = convolution
     compute_dtype, (outputs, inputs) = compute_dtype_for(out.dtype), weight.shape[:2]
-    filters, matrix = _arrange_filters(weight, compute_dtype), filter_matrix(compute_dtype)
+    filters = panels_of(weight, 1, LANES, compute_dtype, is_tap_major=False)[0]
+    matrix = filter_matrix(compute_dtype)
     wanted = threads_for(0.06 * out.size * inputs + 0.4 * (images.size + out.size))
     tasks, threads = _make_tasks(convolution, compute_dtype, wanted)
     most_tiles = max(math.prod(tiles.lengths) for tiles in tasks)
@@ -89,20 +88,6 @@ def _make_tasks(
     return [block._replace(channels=cut) for block in blocks for cut in cuts], threads
 
 
-def _arrange_filters(weight: Array, compute_dtype: DType) -> Array:
-    """The filters as [vector of outputs, input, tap, lane], padded with zeros to whole vectors."""
-    outputs, inputs = weight.shape[:2]
-    whole, weight = outputs // LANES, dense(weight, compute_dtype).reshape(outputs, inputs, -1)
-    filters = aligned_empty((-(-outputs // LANES), *weight.shape[1:], LANES), compute_dtype)
-    if whole:
-        by_vector = weight[: whole * LANES].reshape(whole, LANES, inputs, -1)
-        copy_images(by_vector, as_nchw(filters[:whole], True))
-    if rest := outputs % LANES:
-        filters[whole] = 0
-        filters[whole, ..., :rest] = np.moveaxis(weight[-rest:], 0, -1)
-    return filters
-
-
 @inline
 def _at_point(matrix: Array, point: int, first: Vector, second: Vector, third: Vector) -> Vector:
     """The dot product of three taps with row `point` of the filter transform's `matrix`."""
@@ -141,6 +126,7 @@ def _matmul(
     """
     (_, tiles, outputs), inputs = products.shape, transformed.shape[1]
     zero, step = splat(zero_of(products), LANES), transformed.strides[0]
+    shifts = lane_numbers(_ACCUMULATORS) * step
     for item in range(POINTS * -(-outputs // LANES)):
         vector, i = divmod(item, POINTS)
         channel, remaining = vector * LANES, outputs - vector * LANES
@@ -152,7 +138,7 @@ def _matmul(
                     totals = copies(zero, _ACCUMULATORS)
                     at = (point * tiles + tile) * step + first * transformed.itemsize
                     for input in range(minimum(_PANEL_INPUTS, inputs - first)):
-                        values = splat_each(transformed, at, step, _ACCUMULATORS, LANES)
+                        values = splat_each(transformed, at, shifts, LANES)
                         totals = fma_each(values, load(panel, (j, input, 0), LANES), totals)
                         at += transformed.itemsize
                     for later, total in enumerate(totals):

@@ -1,19 +1,23 @@
 """Batch normalisation and its gradients: sums in float64, then a multiply-add per element."""
 
 import functools
+from typing import TypeAlias
 
 import numpy as np
 
 from cuvision._core.dtypes import FLOAT64, Array, compute_dtype_for
 from cuvision._cpu.channel_sums import Flattening, flattening_of, moments
 from cuvision._cpu.channel_vectors import load_partial, store_partial
-from cuvision._cpu.jit import DenseInput, DenseOutput, inline, kernel
-from cuvision._cpu.simd.memory import load_scalar
+from cuvision._cpu.jit import DenseInput, DenseOutput, Static, inline, kernel
+from cuvision._cpu.simd.memory import load_scalar, prefetch
 from cuvision._cpu.simd.vectors import Vector, fma, minimum, splat
 from cuvision._cpu.threads import parallel_for
 from cuvision._ops.normalization.params import CENTRE, GRAD_SCALE, SCALE, SHIFT, Normalization
 
 _LANES = 16
+_PREFETCH_BYTES = 2048  # how far ahead; the hardware prefetcher starts afresh on each page
+
+Terms: TypeAlias = tuple[Vector, Vector, Vector, Vector]
 
 
 @np.errstate(all="ignore")
@@ -70,20 +74,48 @@ def apply(form: Flattening, values: Array, grads: Array, rows: list[Array], out:
     for number, row in enumerate(rows):
         table[number] = row
     table = form.repeated(table)
-    work = functools.partial(_apply, values, grads, table, form.is_channels_last, out)
+    options = form.is_channels_last, len(rows) > GRAD_SCALE
+    work = functools.partial(_apply, values, grads, table, *options, out)
     parallel_for(work, 0, out.size, 0.2 * out.size)
 
 
 @inline
-def _coefficient(table: Array, name: int, channels: tuple[int, int, bool]) -> Vector:
-    """A vector of coefficients from row `name` of `table`.
+def _coefficients(table: Array, channel: int, count: int, is_channels_last: int) -> Terms:
+    """A vector from each row of `table`: of `count` channels, or of one channel in every lane.
 
-    `channels` is (first channel, how many remain, whether the channels run along the vector).
+    A table with no `GRAD_SCALE` gives its last row for that.
     """
-    channel, remaining, is_channels_last = channels
+    last = len(table) - 1
     if is_channels_last:
-        return load_partial(table, (name, channel), remaining, _LANES)
-    return splat(load_scalar(table, (name, channel)), _LANES)
+        return (
+            load_partial(table, (CENTRE, channel), count, _LANES),
+            load_partial(table, (SCALE, channel), count, _LANES),
+            load_partial(table, (SHIFT, channel), count, _LANES),
+            load_partial(table, (last, channel), count, _LANES),
+        )
+    return (
+        splat(load_scalar(table, (CENTRE, channel)), _LANES),
+        splat(load_scalar(table, (SCALE, channel)), _LANES),
+        splat(load_scalar(table, (SHIFT, channel)), _LANES),
+        splat(load_scalar(table, (last, channel)), _LANES),
+    )
+
+
+@inline
+def _apply_to_vector(
+    arrays: tuple[Array, Array, Array], position: int, count: int, terms: Terms, has_grads: int
+) -> None:
+    values, grads, out = arrays
+    at = position * values.itemsize
+    prefetch(values, at + _PREFETCH_BYTES)
+    centred = load_partial(values, at, count, _LANES) - terms[CENTRE]
+    result = fma(centred, terms[SCALE], terms[SHIFT])
+    if has_grads:
+        prefetch(grads, position * grads.itemsize + _PREFETCH_BYTES)
+        grad = load_partial(grads, position * grads.itemsize, count, _LANES)
+        result = fma(grad, terms[GRAD_SCALE], result)
+    prefetch(out, position * out.itemsize + _PREFETCH_BYTES)
+    store_partial(out, position * out.itemsize, count, result, _LANES)
 
 
 @kernel
@@ -91,30 +123,29 @@ def _apply(
     values: DenseInput,
     grads: DenseInput,
     table: DenseInput,
-    is_channels_last: bool,
+    is_channels_last: Static,
+    has_grads: Static,
     out: DenseOutput,
     start: int,
     stop: int,
 ) -> None:
     """Fill elements [start, stop) of `out`, counted in memory order."""
-    _, rows, run = out.shape
-    line, begin = divmod(start, run)
-    outer, row = divmod(line, rows)
+    (_, rows, run), arrays = out.shape, (values, grads, out)
+    line = start // run
+    first, row = line * run, line % rows
     while start < stop:
-        end = minimum(begin + stop - start, run)
-        for position in range(begin, end, _LANES):
-            at, remaining = (outer, row, position), end - position
-            channels = position if is_channels_last else row, remaining, is_channels_last
-            centre = _coefficient(table, CENTRE, channels)
-            centred = load_partial(values, at, remaining, _LANES) - centre
-            scale = _coefficient(table, SCALE, channels)
-            result = fma(centred, scale, _coefficient(table, SHIFT, channels))
-            if len(table) > GRAD_SCALE:
-                scale = _coefficient(table, GRAD_SCALE, channels)
-                result = fma(load_partial(grads, at, remaining, _LANES), scale, result)
-            store_partial(out, at, remaining, result, _LANES)
-        start, begin = start + end - begin, 0
-        outer, row = (outer, row + 1) if row + 1 < rows else (outer + 1, 0)
+        end = minimum(first + run, stop)
+        whole = end - (end - start & _LANES - 1)
+        terms = _coefficients(table, row, 0, is_channels_last)
+        for position in range(start, whole, _LANES):
+            if is_channels_last:
+                terms = _coefficients(table, position - first, _LANES, is_channels_last)
+            _apply_to_vector(arrays, position, _LANES, terms, has_grads)
+        if whole < end:
+            if is_channels_last:
+                terms = _coefficients(table, whole - first, end - whole, is_channels_last)
+            _apply_to_vector(arrays, whole, end - whole, terms, has_grads)
+        start, first, row = end, first + run, row + 1 if row + 1 < rows else 0
 
 
 @np.errstate(all="ignore")

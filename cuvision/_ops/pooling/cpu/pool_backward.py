@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -14,7 +15,7 @@ from cuvision._core.windows import Window
 from cuvision._cpu.channel_vectors import lanes_for_partial, load_partial, store_partial
 from cuvision._cpu.jit import DenseInput, Input, Output, Static, kernel
 from cuvision._cpu.simd.memory import load_scalar, store, zero_of
-from cuvision._cpu.simd.vectors import cast, fma, splat
+from cuvision._cpu.simd.vectors import fma, splat
 from cuvision._cpu.threads import run_tasks, threads_for
 from cuvision._cpu.windows import (
     channel_vector_at,
@@ -24,10 +25,11 @@ from cuvision._cpu.windows import (
     windows_over,
 )
 from cuvision._ops.pooling.cpu.argmax_nchw import PlaneArgmax, plan_argmax
-from cuvision._ops.pooling.cpu.pool import divisors, find_maxima
+from cuvision._ops.pooling.cpu.pool import average, divisors_of, find_maxima
 from cuvision._ops.pooling.params import Divisor, Pooling
 
 _PLANES_SIZE = 1 << 17  # elements per task, so that the task's planes stay in cache
+_FEW_WINDOWS = 9  # over one pixel; up to this many are gathered one by one
 
 
 def pool_backward(grads: Array, images: Array, pooling: Pooling, out: Array) -> None:
@@ -40,8 +42,8 @@ def pool_backward(grads: Array, images: Array, pooling: Pooling, out: Array) -> 
         _max_backward_blocks(grads, images, window, out)
 
 
-def _threads_for_maxima(grads: Array, window: Window, out: Array) -> int:
-    return threads_for(out.size + grads.size * (2 + 0.2 * window.taps))
+def _cost_of_maxima(grads: Array, window: Window, out: Array) -> float:
+    return float(out.size + grads.size * (2 + 0.2 * window.taps))
 
 
 @contextlib.contextmanager
@@ -58,7 +60,7 @@ def _zeroed_sums(out: Array) -> Iterator[Array]:
 def _max_backward_planes(grads: Array, images: Array, argmax: PlaneArgmax, out: Array) -> None:
     """The maximum's gradient for planes. A task owns as many planes as stay in cache."""
     slab_layout, (count, channels, rows, columns) = argmax.slab_layout, grads.shape
-    threads = _threads_for_maxima(grads, slab_layout.window, out)
+    threads = threads_for(_cost_of_maxima(grads, slab_layout.window, out))
     planes = max(min(_PLANES_SIZE // out[0, 0].size, -(-count * channels // threads)), 1)
     tasks = itertools.product(even_slices(count, planes // channels), even_slices(channels, planes))
     no_maxima = np.empty((0, 0, 0, 0), images.dtype)
@@ -90,19 +92,40 @@ def _max_backward_blocks(grads: Array, images: Array, window: Window, out: Array
                     find_maxima(source, block_window, read, images.shape[3], maxima, indices)
                     _scatter(staged(grads[block]), indices, sums)
 
-    threads = _threads_for_maxima(grads, window, out)
-    run_tasks(worker, plan_blocks(images, grads, threads, takes_whole_pixels=False), threads)
+    cost = _cost_of_maxima(grads, window, out)
+    threads = threads_for(cost)
+    run_tasks(worker, plan_blocks(images, grads, threads, False, cost), threads)
 
 
 def _mean_backward(grads: Array, window: Window, divisor: Divisor, out: Array) -> None:
-    rows, columns = divisors(window, divisor, out, grads)
+    rows, columns = divisors_of(window, divisor, out, grads)
+    if window.taps > _FEW_WINDOWS * math.prod(window.strides):
+        _mean_backward_as_sum(grads, window, np.outer(rows, columns), out)
+        return
 
     def work(source: Array, read: Block, target: Array, block: Block) -> None:
-        block_divisors = rows[read.rows], columns[read.columns]
-        lanes = lanes_for_partial(target.shape[1])
-        _gather(source, window.relative_to(block, read), *block_divisors, target, lanes)
+        factors, lanes = (
+            (1 / rows[read.rows], 1 / columns[read.columns]),
+            lanes_for_partial(target.shape[1]),
+        )
+        _gather(source, window.relative_to(block, read), *factors, target, lanes)
 
     for_each_block(work, grads, window.output_block, out, 0.06 * grads.size * window.taps)
+
+
+@np.errstate(all="ignore")
+def _mean_backward_as_sum(grads: Array, window: Window, divisors: Array, out: Array) -> None:
+    """Sum the windows that cover each pixel as the forward sums pixels: down, and then across.
+
+    With zeros between the gradients in place of the stride, they are a window of stride 1.
+    """
+    (down, across), (count, channels, rows, columns) = window.strides, grads.shape
+    shape = count, channels, (rows - 1) * down + 1, (columns - 1) * across + 1
+    shares = np.zeros_like(out, divisors.dtype, shape=shape)
+    np.divide(grads, divisors, out=shares[..., ::down, ::across])
+    top, left = window.rows - 1 - window.top, window.columns - 1 - window.left
+    covering = window._replace(row_stride=1, column_stride=1, top=top, left=left)
+    average(shares, covering, [np.ones(length, shares.dtype) for length in out.shape[2:]], out)
 
 
 @kernel
@@ -126,12 +149,12 @@ def _scatter(grads: Input, indices: Input, sums: Output) -> None:
 def _gather(
     grads: Input,
     window: Window,
-    row_divisors: DenseInput,
-    column_divisors: DenseInput,
+    row_factors: DenseInput,
+    column_factors: DenseInput,
     out: Output,
     lanes: Static,
 ) -> None:
-    """For each pixel of `out`, sum ``grad / divisor`` over the windows that cover it."""
+    """For each pixel of `out`, sum the scaled gradients of the windows that cover it."""
     count, channels, height, width = out.shape
     _, _, rows, columns = grads.shape
     for line in range(count * height):
@@ -146,8 +169,8 @@ def _gather(
                 total = splat(zero_of(out), lanes)
                 for row in range(first_row, row_stop):
                     for column in range(first, end):
-                        divisor = load_scalar(row_divisors, (row,))
-                        divisor *= load_scalar(column_divisors, (column,))
+                        factor = load_scalar(row_factors, (row,))
+                        factor *= load_scalar(column_factors, (column,))
                         grad = load_partial(grads, (image, channel, row, column), remaining, lanes)
-                        total = fma(grad, cast(1, divisor) / divisor, total)
+                        total = fma(grad, factor, total)
                 store_partial(out, (image, channel, y, x), remaining, total, lanes)

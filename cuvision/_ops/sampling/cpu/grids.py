@@ -72,7 +72,7 @@ def join_short_rows(grid: Array, planes: Array) -> tuple[Array, Array]:
     Longer rows give fuller tiles. Rows are not joined if that would need a copy. The grid is also
     broadcast to the batch.
     """
-    if planes.shape[3] < TILE // 2 and planes.shape[2] > _FEW_ROWS:
+    if planes.shape[3] < TILE // 2 and len(planes) * planes.shape[2] > _FEW_ROWS:
         points, values = merge_axes(grid, 1), merge_axes(planes, 2)
         if points is not None and values is not None:
             grid, planes = points[:, None], values[:, :, None]
