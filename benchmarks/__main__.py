@@ -4,10 +4,10 @@ import argparse
 import importlib
 import re
 
-from benchmarks import cpu, gpu, limits
+from benchmarks import cpu, gpu, limits, scaling
 from benchmarks.families import FAMILIES
 
-PARTS = ("cpu", "limits", "gpu")
+PARTS = ("cpu", "limits", "growth", "gpu")
 
 
 def main() -> None:
@@ -32,6 +32,8 @@ def main() -> None:
         cpu.run(rows, options.rounds)
     if "limits" in parts:
         limits.run(options.rounds)
+    if "growth" in parts:
+        scaling.run(options.match, options.rounds)
     if "gpu" in parts and not gpu.run(rows, options.rounds, not options.headline):
         raise SystemExit(1)
 

@@ -54,9 +54,9 @@ def log_uniform(low: float, high: float, count: int, seed: int = 1) -> Floats:
     return (low * (high / low) ** noise(count, seed=seed)).astype(np.float32)
 
 
-def rotated_boxes(count: int, objects: int) -> Floats:
+def rotated_boxes(count: int, objects: int, frame: tuple[float, ...] = FRAME) -> Floats:
     """`clustered_boxes` as cxcywhr, with each object at an angle that its candidates miss by 5°."""
-    boxes, owners = clustered_boxes(count, objects), owners_of(count, objects)
+    boxes, owners = clustered_boxes(count, objects, frame=frame), owners_of(count, objects)
     angles = 360 * noise(objects, seed=2)[owners] + 10 * noise(count, seed=3)
     return np.column_stack([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2], angles])
 

@@ -40,10 +40,6 @@ class Window(NamedTuple):
     def spans(self) -> Pair:
         return span_of(self.rows, self.row_dilation), span_of(self.columns, self.column_dilation)
 
-    @property
-    def transposed(self) -> "Window":
-        return Window._make(self[field ^ 1] for field in range(len(self)))
-
     def relative_to(self, read: Block, written: Block) -> "Window":
         """This window, in coordinates local to a block of the input and a block of the result."""
         return Window(

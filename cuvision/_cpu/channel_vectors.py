@@ -19,7 +19,7 @@ from cuvision._cpu.simd.memory import (
     zero_of,
 )
 from cuvision._cpu.simd.vectors import Vector, cast, lane_numbers, maximum, minimum
-from cuvision._cpu.threads import parallel_for, run_tasks, threads_for
+from cuvision._cpu.threads import parallel_for, pieces, run_tasks, threads_for
 
 MAX_LANES = 32  # two cache lines of float32: enough work per tap to hide its address arithmetic
 SHORT_LANES = 8
@@ -183,6 +183,7 @@ def run_on_nhwc_slabs(
     threads = threads_for(cost + images.size * _TRANSPOSE_COST)
     # With enough slabs, each thread takes whole slabs. Otherwise all threads share each slab.
     share_each = len(slabs) < 2 * threads
+    cost_per_item = cost / max(first_items[batch] - first_items[0], 1)
 
     def worker(tasks: Iterator[tuple[int, int, slice]]) -> None:
         memory = aligned_empty((slab_images * height * width * slab_channels,), compute_dtype)
@@ -194,7 +195,13 @@ def run_on_nhwc_slabs(
                 transpose, 0, len(slab) * height, share_each * source.size * _TRANSPOSE_COST
             )
             use = functools.partial(work, slab.transpose(0, 3, 1, 2), first, channel_slice)
-            parallel_for(use, first_items[first], first_items[last], share_each * cost / len(slabs))
+            start, stop = first_items[first], first_items[last]
+            own_cost = cost_per_item * (stop - start) * source.shape[1] / channels
+            if share_each:
+                parallel_for(use, start, stop, own_cost)
+            else:
+                for piece in pieces(start, stop, own_cost):
+                    use(piece.start, piece.stop)
 
     run_tasks(worker, slabs, 1 if share_each else threads)
 

@@ -24,6 +24,7 @@ from cuvision._cpu.cache import KernelCache
 from cuvision._cpu.compiler import OPTIONS, Compiler, helper
 from cuvision._cpu.simd.half import stored_type
 from cuvision._cpu.simd.primitives import primitive
+from cuvision._cpu.thread_pool import abandoned_jobs, leave_if_abandoned
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -80,6 +81,8 @@ def kernel(function: Function) -> Function:
     variants: dict[tuple[Any, ...], Callable[..., Any]] = {}
 
     def call(*arguments: Any) -> Any:
+        if abandoned_jobs:
+            leave_if_abandoned()
         key = read_variant(arguments)
         entry = variants.get(key)
         # The compiled entry point does not check its arguments' layouts, so they are checked here

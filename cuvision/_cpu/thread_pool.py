@@ -46,6 +46,15 @@ class SharedJob:
             self.departures.get()
 
 
+abandoned_jobs: set[SharedJob] = set()  # their callers were interrupted, and wait for the helpers
+
+
+def leave_if_abandoned() -> None:
+    """Raise in a helper whose caller no longer wants its work. The caller discards the error."""
+    if any(get_ident() in job.running for job in tuple(abandoned_jobs)):
+        raise InterruptedError
+
+
 class Pool:
     def __init__(self) -> None:
         self._offers: deque[SharedJob] = deque()  # each job, repeated for each helper it can use

@@ -5,20 +5,22 @@ import sys
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from cuvision._core.checks import check_integer
 from cuvision._cpu.cpu_count import MAX_THREADS, default_thread_count
 from cuvision._cpu.float_mode import capture_float_mode
-from cuvision._cpu.thread_pool import Pool, SharedJob
+from cuvision._cpu.thread_pool import Pool, SharedJob, abandoned_jobs
 
 Task = TypeVar("Task")
 
 # Costs are rough nanoseconds on one core. Waking a thread takes about 50 us, so each thread must
 # get a few times that much work.
 _COST_PER_THREAD = 150_000
-# Chunks of this cost balance the load and keep Ctrl-C responsive, for about 1% in overhead.
+# Chunks of this cost balance the load, for about 1% in overhead.
 _COST_PER_CHUNK = 500_000
+# Ctrl-C waits for a kernel to return, so a call of one should cost no more than this.
+PIECE_COST = 20e6
 # After this long, a second Ctrl-C stops waiting for a helper that is still inside a long task.
 _PATIENCE_SECONDS = 1
 
@@ -74,13 +76,32 @@ def parallel_for(work: Callable[[int, int], None], start: int, stop: int, cost: 
         return
     threads = threads_for(cost)
     count = stop - start
-    chunks = min(count, threads * max(2, min(int(cost / _COST_PER_CHUNK / threads), 256)))
+    rounds = max(2, min(cost / threads / _COST_PER_CHUNK, 256), cost / threads / PIECE_COST)
+    chunks = min(count, threads * int(rounds))
 
     def worker(tasks: Iterator[int]) -> None:
         for chunk in tasks:
             work(start + count * chunk // chunks, start + count * (chunk + 1) // chunks)
 
     run_tasks(worker, range(chunks), threads)
+
+
+class Piece(NamedTuple):
+    """Part of a range that one thread must sum in order."""
+
+    start: int
+    stop: int
+    is_first: bool
+    is_last: bool
+
+
+def pieces(start: int, stop: int, cost: float) -> Iterator[Piece]:
+    """Cut a range whose items take `cost` ns in all into one piece or more, for Ctrl-C's sake."""
+    count = stop - start
+    parts = max(min(int(cost / PIECE_COST), count), 1)
+    for part in range(parts):
+        ends = start + count * part // parts, start + count * (part + 1) // parts
+        yield Piece(*ends, part == 0, part == parts - 1)
 
 
 def run_tasks(
@@ -123,12 +144,15 @@ def _abandon(pool: Pool, job: SharedJob, tasks: Iterator[Task], deadline: float)
     while True:
         try:
             deque(tasks, 0)
+            abandoned_jobs.add(job)
             pool.withdraw(job)
             job.close()
+            abandoned_jobs.discard(job)
             job.errors.clear()
             return
         except BaseException:
             if time.monotonic() > deadline:
+                abandoned_jobs.discard(job)
                 raise
 
 
@@ -139,6 +163,7 @@ def _forget_pool() -> None:
     """
     global _pool, _thread_count
     _pool = Pool()
+    abandoned_jobs.clear()
     if not _is_count_chosen:
         _thread_count = None
 

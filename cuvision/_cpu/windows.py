@@ -12,10 +12,9 @@ from cuvision._core.windows import Window
 from cuvision._cpu.channel_vectors import ALL_SLABS_BYTES, MAX_LANES, SHORT_LANES
 from cuvision._cpu.jit import inline
 from cuvision._cpu.simd.vectors import maximum, minimum
-from cuvision._cpu.threads import run_tasks, threads_for
+from cuvision._cpu.threads import PIECE_COST, run_tasks, threads_for
 
 _BLOCK_BYTES = 1 << 21  # smaller blocks lose more to Python than they gain from the cache
-_LONGEST_BLOCK = 20e6  # nanoseconds, since Ctrl-C waits for a block
 STAGING_COST = 0.4  # nanoseconds per element
 
 # A window along one axis: (tap 0's pixel, first, end), where taps [first, end) are on the image.
@@ -44,7 +43,7 @@ def plan_blocks(
     """
     capacity, pieces = (
         block_capacity(images, out, threads),
-        max(threads, int(cost / _LONGEST_BLOCK)),
+        max(threads, int(cost / PIECE_COST)),
     )
     return _cut(images.shape, out.shape, capacity, pieces, takes_whole_pixels)
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from cuvision._core.arrays import take_named_arrays
 from cuvision._core.autocast import autocast_dtype
+from cuvision._core.dispatch.adapters import CONSTANT_TYPES
 from cuvision._core.dispatch.entries import ArrayRecord, Entry
 from cuvision._core.dispatch.operation import is_foreign_array
 from cuvision._core.dispatch.placeholders import ALIGNMENT, Buffer, Placeholder, derived
@@ -19,7 +20,6 @@ from cuvision._gpu.foreign import call_with_foreign_arrays
 from cuvision._gpu.plans import Plan, Planner
 
 _MAX_STEPS = 1 << 15  # the total over all cached plans; a step takes about 1 KB
-_PLAIN_TYPES = frozenset({int, float, bool, str, type(None)})
 _CONSTANTS = (int, float, str, type, np.dtype)
 _LISTS = (list, tuple)
 _COLLECTIONS = (*_LISTS, set, frozenset)
@@ -64,7 +64,7 @@ def call(
         if kind is float and name in op.values:
             key.append(kind)
             values.append(value + 0.0)  # plans compare values, so -0.0 must not differ from 0.0
-        elif kind in _PLAIN_TYPES:
+        elif kind in CONSTANT_TYPES:
             key += kind, value
         elif name not in op.arrays:
             _describe_option(value, key)
@@ -140,7 +140,7 @@ def _describe_option(value: Any, key: list[Any]) -> None:
     if isinstance(value, _COLLECTIONS):
         key.append(len(value))
         for entry in value:
-            if type(entry) in _PLAIN_TYPES:
+            if type(entry) in CONSTANT_TYPES:
                 key += type(entry), entry
             else:
                 _describe_option(entry, key)

@@ -11,6 +11,8 @@ import pytest
 
 import cuvision
 from cuvision._cpu import thread_pool, threads
+from cuvision._diagnostics.check import arrays_in
+from cuvision._diagnostics.samples import samples
 from tests.support.helpers import noise, require, run_python
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")
@@ -281,3 +283,38 @@ def test_a_fork_waits_for_another_threads_matrix_product():
         print(in_a_child(lambda: (np.matmul is matmul) * convolve()))
     """
     assert run_python(code) == "2"
+
+
+def test_an_interrupt_stops_a_helper_between_two_kernels_of_one_task():
+    caller, both, boxes, calls = threading.get_ident(), threading.Barrier(2), noise(1, 4), []
+
+    def worker(_):
+        both.wait(60)
+        if threading.get_ident() == caller:
+            raise KeyboardInterrupt
+        deadline = time.monotonic() + 60
+        while time.monotonic() < deadline:
+            cuvision.box_area(boxes)
+        calls.append("ran to its end")
+
+    with pytest.raises(KeyboardInterrupt):
+        threads.run_tasks(worker, range(2), 2)
+    assert (calls, thread_pool.abandoned_jobs) == ([], set())
+    assert_the_helper_joins_in()
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["roi_align", "grid_sample"]
+    + [f"{op}_backward" for op in ("roi_align", "roi_pool", "ps_roi_align", "roi_align_rotated")]
+    + ["grid_sample_backward", "ms_deform_attn_backward"],
+)
+def test_cutting_tasks_into_pieces_changes_no_bit(monkeypatch, name):
+    def bits():
+        results = [sample.run() for sample in samples(np.dtype("f4"), "NCHW", [name])[name]]
+        return [array.tobytes() for result in results for array in arrays_in(result)]
+
+    whole = bits()
+    monkeypatch.setattr(threads, "PIECE_COST", 100)
+    monkeypatch.setattr("cuvision._ops.sampling.cpu.grid_sample_backward_input._MIN_TASK_COST", 0)
+    assert bits() == whole

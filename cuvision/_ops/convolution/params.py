@@ -69,6 +69,14 @@ class Convolution(NamedTuple):
         """
         return 1 if self.is_depthwise else self.groups
 
+    def transposed(self) -> "Convolution":
+        """The same convolution, with rows and columns exchanged."""
+        images, weight, window, (rows, columns) = self
+        swapped = Window._make(
+            field for pair in zip(window[1::2], window[::2], strict=True) for field in pair
+        )
+        return Convolution(images.swapaxes(2, 3), weight.swapaxes(2, 3), swapped, (columns, rows))
+
     def without_stride(self) -> "Convolution":
         """A strided 1×1 convolution as one of stride 1, on a strided view of the images."""
         images, weight, window, size = self

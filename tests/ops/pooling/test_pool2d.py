@@ -103,6 +103,20 @@ def test_large_windows(backend, layout, window):
     check_maxima(backend, input, *window, layout=layout)
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("window", [(9, 1, 4), ((11, 13), (2, 1), (0, 6)), (13, (2, 3), 5)])
+@pytest.mark.parametrize("limit", [5000, 1 << 21])
+def test_wide_windows_that_overlap(backend, monkeypatch, layout, window, limit):
+    monkeypatch.setattr("cuvision._cpu.windows._BLOCK_BYTES", limit)
+    input = noise(2, 9, 18, 24)
+    for ceil_mode, includes_pad in [(False, True), (True, False)]:
+        check_means(backend, input, *window, ceil_mode, includes_pad, layout=layout)
+    input = input.round(1)  # for ties
+    input[0, 0], input[0, 1, 4:7, 9], input[1, 2, :14] = -np.inf, np.nan, -np.inf
+    for dilation in (1, (1, 2)):
+        check_maxima(backend, input, *window, dilation, layout=layout)
+
+
 @pytest.mark.parametrize("window", [(3, 2, 1), (2, 1, 1), ((5, 2), 3, 1)])
 def test_planes_in_several_bands_and_tasks(monkeypatch, window):
     monkeypatch.setattr("cuvision._cpu.row_bands._SLAB_BYTES", 1)

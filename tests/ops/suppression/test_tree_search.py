@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 import cuvision
+from cuvision._ops.boxes.cpu.gaussians import GAUSSIAN_FIELDS
+from cuvision._ops.boxes.formats import PROBIOU
+from cuvision._ops.suppression.cpu.tree_search import search_for
 from tests.ops.suppression.reference.nms import batched_nms
 from tests.ops.suppression.reference.soft_nms import soft_nms
 from tests.support.helpers import noise
@@ -71,3 +74,16 @@ def test_soft_nms_interleaves_its_classes_by_score_and_then_by_index(backend):
     options = {"idxs": labels, "method": "linear", "iou_threshold": 0.99}
     result = backend.call(cuvision.soft_nms, boxes, scores, **options)
     np.testing.assert_array_equal(result[0], soft_nms(boxes, scores, **options)[0])
+
+
+@pytest.mark.parametrize("threshold", [0.01, 0.3, 0.7, 0.99])
+def test_probious_reach_holds_every_match_and_little_more(threshold):
+    """Boxes of one height, side by side, are the pairs that come nearest to the bound."""
+    reach = search_for(GAUSSIAN_FIELDS, PROBIOU, threshold).reach
+    others = np.zeros((2, 4001, 5))
+    others[..., 0], others[..., 3] = [[reach], [0.9 * reach]], 2
+    others[..., 2] = 2 * np.geomspace(1, 1e4, 4001)
+    beyond, within = cuvision.box_iou(
+        others, np.float64([[0, 0, 2, 2, 0]]), "cxcywhr", metric="probiou"
+    ).max((1, 2))
+    assert beyond < threshold < within

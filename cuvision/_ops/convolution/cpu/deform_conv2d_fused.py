@@ -26,6 +26,8 @@ def deform_conv2d_fused(
     """Fill `out`. The images are dense, channels-last and of the compute type."""
     images, weight, _, size = convolution
     filters, terms = arrange_filters(weight, bias, 1, images.dtype), weight[0].size
+    # The columns are an image with a channel for each term, and the filters are 1×1.
+    filters = filters._replace(panels=filters.panels.reshape(1, -1, 1, terms, filters.lanes))
     threads = threads_for(0.03 * out.size * terms)
     most_pixels = _BLOCK_BYTES // ((terms + len(weight)) * images.itemsize)
     pixels = max(min(most_pixels, -(-out[:, 0].size // threads)), 1)

@@ -35,7 +35,7 @@ from cuvision._ops.convolution.params import Convolution
 
 _LANES = MIN_BAND_LANES
 _VECTORS = 8  # sums that the kernel for planes keeps in registers
-_MAX_COLUMNS = 1 << 14  # longer rows, such as a sound's, are filtered in pieces
+MAX_COLUMNS = 1 << 14  # longer rows, such as a sound's, are filtered in pieces
 _TAP_COST = 0.04  # nanoseconds
 
 
@@ -47,18 +47,24 @@ class _PlaneFilters(NamedTuple):
     rolled: Static  # see `rolled_taps`
 
 
+def is_one_column(result: Array) -> bool:
+    """Whether `result` is a long column, which the kernels take better as a row."""
+    return bool(
+        result.shape[3] == 1 and result.shape[2] >= _LANES and result.strides[2] == result.itemsize
+    )
+
+
 def convolve_depthwise(convolution: Convolution, bias: Array | None, out: Array) -> None:
+    if is_one_column(out):
+        convolution, out = convolution.transposed(), out.swapaxes(2, 3)
     images, weight, window, _ = convolution
-    if out.shape[3] < _LANES <= out.shape[2] and out.strides[2] == out.itemsize:  # one column
-        images, weight, out = (array.swapaxes(2, 3) for array in (images, weight, out))
-        window = window.transposed
     dtype = compute_dtype_for(out.dtype)
     weight = np.ascontiguousarray(weight, dtype).reshape(len(weight), -1)
     bias = np.zeros(len(weight), dtype) if bias is None else bias
-    if out.shape[3] <= _MAX_COLUMNS:
+    if out.shape[3] <= MAX_COLUMNS:
         _convolve(images, window, weight, bias, out)
         return
-    pieces = even_slices(out.shape[3], _MAX_COLUMNS)
+    pieces = even_slices(out.shape[3], MAX_COLUMNS)
     threads = threads_for(_TAP_COST * out.size * window.taps)
 
     def worker(queue: Iterator[slice]) -> None:

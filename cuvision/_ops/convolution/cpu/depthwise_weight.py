@@ -4,10 +4,12 @@ One task sums each weight's terms, in a fixed order, so the thread count changes
 """
 
 import functools
+from collections.abc import Iterator
 
 import numpy as np
 
 from cuvision._core.dtypes import Array, compute_dtype_for
+from cuvision._core.image_blocks import blocks_of
 from cuvision._core.staging import copy_images
 from cuvision._core.windows import Window
 from cuvision._cpu.channel_vectors import lanes_for_partial, load_partial, store_partial
@@ -15,15 +17,45 @@ from cuvision._cpu.jit import DenseInput, DenseOutput, Input, Static, kernel
 from cuvision._cpu.row_bands import Banding, band_at, fill_slab, plan_slab
 from cuvision._cpu.simd.memory import load, load_scalar, store, zero_of
 from cuvision._cpu.simd.vectors import fma, lane_numbers, lane_sum, minimum, splat, where
-from cuvision._cpu.threads import parallel_for
+from cuvision._cpu.threads import PIECE_COST, parallel_for
 from cuvision._cpu.windows import columns_with_tap, staged
+from cuvision._ops.convolution.cpu.depthwise import MAX_COLUMNS, is_one_column
 from cuvision._ops.convolution.params import Convolution
+
+_BLOCK_ELEMENTS = 1 << 23  # bounds the staged copies
+_TAP_COST = 0.06  # nanoseconds
+
+
+def gradient_blocks(
+    convolution: Convolution, grads: Array, item_cost: float
+) -> Iterator[tuple[Array, Window, Array]]:
+    """Cut a weight gradient's sum into (images, window, grads), by the shapes alone.
+
+    A kernel's least item of work takes `item_cost` nanoseconds for each pixel.
+    """
+    images, _, window, size = convolution
+    elements_per_pixel = max(images.size, grads.size) / grads[:, 0].size
+    pixels = int(min(PIECE_COST / item_cost, _BLOCK_ELEMENTS / elements_per_pixel))
+    for block in blocks_of(
+        len(images), size, min(pixels, MAX_COLUMNS) if size[1] > MAX_COLUMNS else pixels
+    ):
+        read = window.input_block(block, images.shape[2:])
+        yield images[read], window.relative_to(read, block), grads[block]
 
 
 def depthwise_weight_gradient(convolution: Convolution, grads: Array, out: Array) -> None:
-    images, _, window, _ = convolution
+    if is_one_column(grads):
+        convolution, grads, out = convolution.transposed(), grads.swapaxes(2, 3), out.swapaxes(2, 3)
+    window = convolution.window
     sums = np.zeros((window.taps, len(out)), compute_dtype_for(out.dtype))
-    cost = 0.06 * grads.size * window.taps
+    item_cost = _TAP_COST * max(window.taps, lanes_for_partial(len(out)) * window.columns)
+    for block in gradient_blocks(convolution, grads, item_cost):
+        _add_block(*block, sums)
+    copy_images(sums.T.reshape(out.shape), out)
+
+
+def _add_block(images: Array, window: Window, grads: Array, sums: Array) -> None:
+    channels, cost = grads.shape[1], _TAP_COST * grads.size * window.taps
     if slab_layout := plan_slab(images, window, grads, 0):
 
         def work(start: int, stop: int) -> None:
@@ -32,13 +64,12 @@ def depthwise_weight_gradient(convolution: Convolution, grads: Array, out: Array
                 images, window, slab_layout.banding, *arrays, slab_layout.lanes, start, stop
             )
 
-        parallel_for(work, 0, len(out), cost)
+        parallel_for(work, 0, channels, cost)
     else:
-        lanes = lanes_for_partial(len(out))
-        images, grads = staged(images), staged(grads)
-        sum_items = functools.partial(_sum_pixels, images, window, grads, sums, lanes)
-        parallel_for(sum_items, 0, -(-len(out) // lanes) * window.rows, cost)
-    copy_images(sums.T.reshape(out.shape), out)
+        lanes = lanes_for_partial(channels)
+        arrays = staged(images), window, staged(grads), sums
+        sum_items = functools.partial(_sum_pixels, *arrays, lanes)
+        parallel_for(sum_items, 0, -(-channels // lanes) * window.rows, cost)
 
 
 @kernel

@@ -17,7 +17,10 @@ from cuvision._cpu.simd.memory import load, local_array, splat_each, store, zero
 from cuvision._cpu.simd.vectors import copies, fma_each, lane_numbers, minimum, splat
 from cuvision._cpu.threads import parallel_for
 from cuvision._cpu.windows import columns_with_tap, staged
-from cuvision._ops.convolution.cpu.depthwise_weight import depthwise_weight_gradient
+from cuvision._ops.convolution.cpu.depthwise_weight import (
+    depthwise_weight_gradient,
+    gradient_blocks,
+)
 from cuvision._ops.convolution.cpu.panels import tile_shape
 from cuvision._ops.convolution.params import Convolution
 
@@ -30,16 +33,18 @@ def conv2d_direct_weight(convolution: Convolution, grads: Array, out: Array) -> 
     if convolution.is_depthwise:
         depthwise_weight_gradient(convolution, grads, out)
         return
-    images, _, window, _ = convolution
+    window = convolution.window
     groups, outputs = convolution.groups, len(out) // convolution.groups
     most_inputs, lanes = tile_shape(outputs, compute_dtype_for(out.dtype))
     vectors = -(-outputs // lanes)
     shape = groups, vectors, window.rows, window.columns, out.shape[1], lanes
     sums = np.zeros(shape, compute_dtype_for(out.dtype))
-    arrays = staged(images), window, staged(grads), sums
-    accumulators = min(most_inputs, out.shape[1])
-    work = functools.partial(_sum_products, *arrays, lanes, accumulators)
-    parallel_for(work, 0, groups * vectors * window.rows, 0.03 * grads.size * out[0].size)
+    accumulators, items = min(most_inputs, out.shape[1]), groups * vectors * window.rows
+    pixel_cost = 0.03 * sums.size
+    for source, own_window, own_grads in gradient_blocks(convolution, grads, pixel_cost / items):
+        arrays = staged(source), own_window, staged(own_grads), sums
+        work = functools.partial(_sum_products, *arrays, lanes, accumulators)
+        parallel_for(work, 0, items, pixel_cost * own_grads[:, 0].size)
     filters = sums.transpose(0, 1, 5, 4, 2, 3).reshape(groups, -1, *out.shape[1:])
     copy_images(filters[:, :outputs].reshape(out.shape), out)
 

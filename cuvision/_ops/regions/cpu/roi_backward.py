@@ -29,7 +29,7 @@ from cuvision._cpu.channel_vectors import (
 from cuvision._cpu.jit import DenseOutput, Input, Output, Static, chooser, inline, kernel
 from cuvision._cpu.simd.memory import load, load_scalar, local_array, store, zero_of
 from cuvision._cpu.simd.vectors import Vector, cast, fma, maximum, minimum, splat, where
-from cuvision._cpu.threads import run_tasks, threads_for
+from cuvision._cpu.threads import Piece, pieces, run_tasks, threads_for
 from cuvision._ops.regions.cpu.roi_forward import ChannelSource, placer_for
 from cuvision._ops.regions.cpu.roi_rotated import (
     image_position,
@@ -133,6 +133,7 @@ def roi_backward(
         for top in range(0, height, band_rows)
     ]
     capacity = tap_capacity(bins, height, width)
+    region_cost = reads * (0.2 * lanes + 2) / (max(len(order), 1) * bins.group)
 
     def worker(queue: Iterator[BandTask]) -> None:
         scratch = BandScratch(
@@ -147,10 +148,12 @@ def roi_backward(
                 rows_to_nhwc(source, copy, 0, height)
                 source = copy.transpose(0, 3, 1, 2)
             in_image = order[starts[task.image] : starts[task.image + 1]]
-            _add_regions(
-                grads, source, LevelRegions(table, in_image, level.scale, bins), task, scratch,
-                planes[:, max(task.only_bin, 0) :: bins.group], bins.method, lanes, form,
-            )  # fmt: skip
+            own = LevelRegions(table, in_image, level.scale, bins)
+            target = planes[:, max(task.only_bin, 0) :: bins.group]
+            for piece in pieces(0, len(in_image), len(in_image) * region_cost):
+                _add_regions(
+                    grads, source, own, task, piece, scratch, target, bins.method, lanes, form
+                )
 
     run_tasks(worker, tasks, threads)
     return gradient
@@ -272,13 +275,14 @@ def _add_regions(
     images: Input,
     regions: LevelRegions,
     task: BandTask,
+    piece: Piece,
     scratch: BandScratch,
     planes: Output,
     method: Static,
     lanes: Static,
     form: Static,
 ) -> None:
-    """Write one task's band of [N, C, pixels] `planes`.
+    """Add a piece of the regions to the slab. The last piece writes it to [N, C, pixels] `planes`.
 
     `images` holds just the task's image and channels. The pixels are read only to find maxima.
     """
@@ -297,11 +301,11 @@ def _add_regions(
         (bins.rows, bins.columns) if task.only_bin < 0 else (first_row + 1, first_column + 1)
     )
     axes = (height, 1, first_row, rows), (width, 1, first_column, columns)
-    for row in range(task.bottom - task.top):
+    for row in range(task.bottom - task.top if piece.is_first else 0):
         store(extents, (row, 0), width)
         store(extents, (row, 1), 0)
 
-    for position in range(len(order)):
+    for position in range(piece.start, piece.stop):
         region = load_scalar(order, (position,))
         if load_scalar(table, (region, 0)) == PADDING_IMAGE or not is_finite(table, region):
             continue
@@ -328,7 +332,7 @@ def _add_regions(
                 _adder_for(method)(grad, band, source, taps, (row, column), lanes, form)
 
     first = task.image * planes.strides[0] + task.channel * planes.strides[1]
-    for row in range(task.bottom - task.top):
+    for row in range(task.bottom - task.top if piece.is_last else 0):
         left, right = load_scalar(extents, (row, 0)), load_scalar(extents, (row, 1))
         if left < right:
             at = first + ((task.top + row) * width + left) * planes.strides[2]

@@ -26,7 +26,7 @@ from cuvision._cpu.channel_vectors import (
 from cuvision._cpu.jit import DenseInput, DenseOutput, Input, Output, Static, kernel
 from cuvision._cpu.simd.memory import clear, load, load_scalar, local_array, store, zero_of
 from cuvision._cpu.simd.vectors import lane_max, lane_min, maximum, minimum, splat, where
-from cuvision._cpu.threads import parallel_for, run_tasks, threads_for
+from cuvision._cpu.threads import Piece, parallel_for, pieces, run_tasks, threads_for
 from cuvision._ops.sampling.cpu.channel_taps import add_taps
 from cuvision._ops.sampling.cpu.grids import (
     SamplingGeometry,
@@ -85,6 +85,7 @@ def grid_sample_backward_input(
         itertools.product(range(0, batch, images_per_task), range(0, channels, lanes))
     )
     band = -(-pixels // (1 if threads == 1 else -(-2 * threads // len(image_channel_starts))))
+    image_cost = locations / batch * taps**dims * (0.2 * lanes + 1)
     pixel_bytes = lanes * compute_dtype.itemsize
     spans = np.empty((0, 2), axes.dtype)
     if min(band, _SLAB_BYTES // pixel_bytes) < pixels:
@@ -109,7 +110,11 @@ def grid_sample_backward_input(
     def worker(queue: Iterator[BandTask]) -> None:
         slab = aligned_empty((band, lanes), compute_dtype)
         for task in queue:
-            _add_tiles(grads, geometry, spans, task, slab, planes, dims, taps, lanes)
+            # Only a task of one image can cost enough to have several pieces.
+            for piece in pieces(
+                0, tiles_per_image(grads), image_cost if images_per_task == 1 else 0
+            ):
+                _add_tiles(grads, geometry, spans, task, piece, slab, planes, dims, taps, lanes)
 
     run_tasks(worker, tasks, threads)
     return gradient
@@ -153,13 +158,14 @@ def _add_tiles(
     geometry: SamplingGeometry,
     spans: DenseInput,
     task: BandTask,
+    piece: Piece,
     slab: DenseOutput,
     planes: Output,
     dims: Static,
     taps: Static,
     lanes: Static,
 ) -> None:
-    """Write one task's band of [N, C, pixels] `planes`.
+    """Add a piece of each image's tiles to `slab`. The last writes it to [N, C, pixels] `planes`.
 
     `spans` bounds the first and last pixel that each tile touches. Tiles that miss the band are
     skipped. If `spans` is empty, every tile is processed.
@@ -173,8 +179,9 @@ def _add_tiles(
     tiles = rows * ((columns + TILE - 1) // TILE)
     clear(values)  # stale bits in the spare lanes could be denormals, which are slow
     for image in range(task.first_image, task.stop_image):
-        clear(slab)
-        for number in range(image * tiles, (image + 1) * tiles):
+        if piece.is_first:
+            clear(slab)
+        for number in range(image * tiles + piece.start, image * tiles + piece.stop):
             if len(spans) and (
                 load_scalar(spans, (number, 0)) >= task.stop_pixel
                 or load_scalar(spans, (number, 1)) < task.first_pixel
@@ -191,4 +198,5 @@ def _add_tiles(
                 add_taps(grad, tables, location, slab, pixels, dims, taps, lanes)
         at = image * planes.strides[0] + task.channel * planes.strides[1]
         at += task.first_pixel * planes.strides[2]
-        write_tile(slab, (task.stop_pixel - task.first_pixel, count), planes, at, lanes)
+        if piece.is_last:
+            write_tile(slab, (task.stop_pixel - task.first_pixel, count), planes, at, lanes)

@@ -35,7 +35,7 @@ from cuvision._cpu.simd.memory import (
     zero_of,
 )
 from cuvision._cpu.simd.vectors import Vector, cast, fma, minimum, splat
-from cuvision._cpu.threads import parallel_for, run_tasks, threads_for
+from cuvision._cpu.threads import Piece, parallel_for, pieces, run_tasks, threads_for
 from cuvision._ops.sampling.attention_params import Attention
 from cuvision._ops.sampling.cpu.attention_taps import (
     QueryTaps,
@@ -195,7 +195,11 @@ def ms_deform_attn_backward_value(grads: Array, attention: Attention, determinis
     value, sizes, locations, weights = attention
     (batch, pixels, heads, channels), compute_dtype = value.shape, compute_dtype_for(value.dtype)
     gradient = new_result(grads, value.shape, value.dtype)
-    samples, lanes = weights.shape[2] // heads, lanes_for_channels(channels)
+    queries, samples, lanes = (
+        grads.shape[1],
+        weights.shape[2] // heads,
+        lanes_for_channels(channels),
+    )
     axes = describe_samples(sizes, attention.points, 1, 1)
 
     def worker(queue: Iterator[tuple[int, int, int]]) -> None:
@@ -204,10 +208,10 @@ def ms_deform_attn_backward_value(grads: Array, attention: Attention, determinis
         for image, head, channel in queue:
             in_head = slice(head * samples, (head + 1) * samples)
             chosen = slice(channel, channel + lanes)
-            _add_queries(
-                grads[:, :, head, chosen], locations[:, :, in_head], weights[:, :, in_head], image,
-                query_taps, slab, gradient[:, :, head, chosen].transpose(0, 2, 1), lanes,
-            )  # fmt: skip
+            arrays = grads[:, :, head, chosen], locations[:, :, in_head], weights[:, :, in_head]
+            planes = gradient[:, :, head, chosen].transpose(0, 2, 1)
+            for piece in pieces(0, queries, queries * samples * (0.5 * lanes + 2)):
+                _add_queries(*arrays, image, piece, query_taps, slab, planes, lanes)
 
     threads = threads_for(weights.size * (0.5 * channels + 2) + 0.3 * value.size)
     most_slabs = (ALL_SLABS_BYTES // compute_dtype.itemsize + value.size) // (pixels * lanes)
@@ -222,17 +226,18 @@ def _add_queries(
     locations: Input,
     attention: Input,
     batch: int,
+    piece: Piece,
     query_taps: QueryTaps,
     slab: DenseOutput,
     planes: Output,
     lanes: Static,
 ) -> None:
-    """Write one image of [B, channels, S] `planes`, from one head's arrays."""
+    """Add a piece of one head's queries to `slab`. The last writes it to [B, C, S] `planes`."""
     axes, points, offsets, weights = query_taps
-    _, queries, count = grads.shape
-    tables, pixels = (offsets, weights), (0, len(slab))
-    clear(slab)
-    for query in range(queries):
+    tables, pixels, count = (offsets, weights), (0, len(slab)), grads.shape[2]
+    if piece.is_first:
+        clear(slab)
+    for query in range(piece.start, piece.stop):
         for half in range(2):
             prefetch(grads, (batch, query + _QUERIES_AHEAD, half * (count // 2)))
             prefetch(locations, (batch, query + _QUERIES_AHEAD, half * (LOCATIONS // 2), 0))
@@ -242,4 +247,5 @@ def _add_queries(
         for sample in range(attention.shape[2]):
             weighted_grad = grad * load_scalar(attention, (batch, query, sample))
             add_taps(weighted_grad, tables, sample, slab, pixels, 2, 2, lanes)
-    write_tile(slab, (len(slab), count), planes, batch * planes.strides[0], lanes)
+    if piece.is_last:
+        write_tile(slab, (len(slab), count), planes, batch * planes.strides[0], lanes)

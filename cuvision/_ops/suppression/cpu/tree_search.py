@@ -4,8 +4,11 @@ A threshold says far more than that two boxes touch, and each test here is a bou
 from it. Without them a search takes quadratic time in a crowd.
 """
 
+import functools
 import math
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from cuvision._core.dtypes import Array
 from cuvision._cpu.jit import inline
@@ -42,18 +45,29 @@ def search_for(fields: int, metric: int, threshold: float) -> Search:
     if metric == IOS or threshold < 1e-30:
         return Search(metric, threshold, math.inf, 0.0, NODES_PER_CALL)
     if metric == PROBIOU:
-        # The Bhattacharyya coefficient is above c = t (2 - t), which bounds the ratio of the areas.
-        # Projecting both Gaussians onto a line can only raise it. There, whatever the other's
-        # variance, it is below c once the centres are 2 / (√e c²) of the query's deviations apart.
-        squared = (threshold * (2 - threshold)) ** 2
-        ratio = squared / (1 + math.sqrt(1 - squared)) ** 2
-        reach = 2 / (math.sqrt(3 * math.e) * squared)
-        return Search(metric, threshold, reach, ratio, NODES_PER_CALL)
+        return Search(metric, threshold, *_gaussian_bounds(threshold), NODES_PER_CALL)
     # More than `threshold` of the other shape is in any strip that holds the query. A convex shape
     # has at most 2s of its area in a strip that is s of its width. A rectangle is symmetric too,
     # so it has at most h / (h + d) in a strip of half width h that is d from its centre.
     reach = 1 + 2 / threshold if fields == QUAD_FIELDS else max(1 / threshold - 1, 1.0)
     return Search(metric, threshold, reach, threshold, NODES_PER_CALL)
+
+
+@functools.lru_cache(maxsize=64)
+def _gaussian_bounds(threshold: float) -> tuple[float, float]:
+    """`reach` and `area_ratio` for ProbIoU.
+
+    Above a threshold t, the Bhattacharyya coefficient is above c = t (2 - t), which bounds the
+    ratio of the areas. Projecting both Gaussians onto a line can only raise it. There, let the
+    other's deviation be s times the query's, and their centres be d of the query's deviations
+    apart. Then it is above c only if d² < 2 (1 + s²) ln(2s / ((1 + s²) c²)).
+    """
+    squared = (threshold * (2 - threshold)) ** 2
+    widest = (1 + math.sqrt(1 - squared**2)) / squared  # the s at which that bound is 0
+    s = np.geomspace(1, widest, 16384)
+    distance = math.sqrt((2 * (1 + s * s) * np.log(2 / (s + 1 / s) / squared)).max())
+    # A half side is √3 deviations. The margin covers the gaps between those values of s.
+    return 1.01 * distance / math.sqrt(3), squared / (1 + math.sqrt(1 - squared)) ** 2
 
 
 @inline
