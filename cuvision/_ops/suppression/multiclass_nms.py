@@ -242,7 +242,7 @@ def _samples(data: SampleData) -> Iterator[Arguments]:
         for multi_label in (True, False):
             options = {"score_threshold": 0.5, "multi_label": multi_label}
             yield arguments(boxes, scores, SAMPLE_THRESHOLD, **options)
-    # An oriented YOLO's head.
-    options = {"score_threshold": 0.5, "multi_label": False, "metric": "probiou", "method": "fast"}
-    oriented = data.boxes(2, 100, is_rotated=True)
-    yield arguments(oriented, scores, SAMPLE_THRESHOLD, fmt="cxcywhr", **options)
+    oriented = {"fmt": "cxcywhr", "metric": "probiou", "method": "fast"}  # as YOLO suppresses those
+    yield arguments(
+        data.boxes(2, 100, is_rotated=True), scores, SAMPLE_THRESHOLD, **options, **oriented
+    )

@@ -67,7 +67,7 @@ def average(images: Array, window: Window, divisors: list[Array], out: Array) ->
             across, own = _split(own)
             sums = _between(source, target)
             ones = [np.ones(length, sums.dtype) for length in sums.shape[2:]]
-            _average(source, across, *ones, sums, lanes)
+            _average(source, across, ones[0], ones[1], sums, lanes)
             source = sums
         _average(source, own, divisors[0][block.rows], divisors[1][block.columns], target, lanes)
 
