@@ -42,7 +42,7 @@ IN_PARALLEL := --numprocesses=auto --maxprocesses=8 --dist=worksteal
 PYTEST := $(BIN)/python -m pytest $(IN_PARALLEL)
 WITH_TORCH := $(addprefix tests/interop/test_,frameworks.py parity.py torch_ops.py torch_training.py)
 
-.PHONY: help demo yolo segment two-stage register detect train tiles test optimised parity properties installs lowest lint docs kernels audit bench adapters plots launches gpu-report emulator hiprtc clean clean-cache ci
+.PHONY: help demo yolo segment two-stage register detect train tiles test optimised parity properties installs lowest lint docs kernels audit bench figures adapters plots launches gpu-report emulator hiprtc clean clean-cache ci
 
 help: ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1: \2/p' Makefile
@@ -118,6 +118,10 @@ gpu-report: $(BENCH)/installed ## check and time a GPU, into build/gpu-report.md
 
 bench: $(BENCH)/installed ## time the ops beside their peers (installs torch)
 	$(BENCH)/bin/python -m benchmarks $(ARGS)
+
+figures: $(BENCH)/installed ## run the benchmark three times, and write its medians into the docs
+	for run in 1 2 3; do $(BENCH)/bin/python -m benchmarks --rounds 3 --save build/run-$$run.json || exit; done
+	$(BENCH)/bin/python -m benchmarks.publish build/run-[123].json
 
 adapters: $(PARITY)/installed ## time what cuvision.torch and cuvision.jax add to a call
 	$(PARITY)/bin/python -m benchmarks.adapters

@@ -11,21 +11,22 @@ nav:
   - Guides:
       - preprocessing.md
       - postprocessing.md
+      - serving.md
+      - deployment.md
       - porting.md
-      - conventions.md
       - regions.md
       - coordinates.md
       - convolutions.md
       - training.md
       - torch.md
       - jax.md
-      - serving.md
-      - deployment.md
   - Reference:
+      - conventions.md
       - reference.md
       - api.md
   - Performance:
       - performance.md
+      - figures.md
       - gpu.md
   - Development:
       - architecture.md

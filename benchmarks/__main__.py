@@ -1,11 +1,13 @@
 """Print the benchmark's tables as Markdown."""
 
 import argparse
-import importlib
+import json
 import re
+from pathlib import Path
+from typing import Any
 
 from benchmarks import cpu, gpu, limits, scaling
-from benchmarks.families import FAMILIES
+from benchmarks.families import FAMILIES, all_rows
 
 PARTS = ("cpu", "limits", "growth", "gpu")
 
@@ -18,22 +20,21 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5, help="rounds of timing (default: 5)")
     parser.add_argument("--headline", action="store_true", help="run the main rows, in one form")
     parser.add_argument("--small", action="store_true", help="run a few tiny rows, to rehearse")
+    parser.add_argument("--save", type=Path, help="keep the CPU's figures in this JSON file")
     options = parser.parse_args()
     parts = [options.only] if options.only else PARTS
-    families = [FAMILIES[options.family]] if options.family else FAMILIES.values()
-    modules = [importlib.import_module(f"benchmarks.{name}") for own in families for name in own]
-    if options.small:
-        rows = [row for module in modules for row in getattr(module, "SMALL_ROWS", [])]
-    else:
-        rows = [row for module in modules for row in module.ROWS]
-        rows = [row for row in rows if row.is_headline or not options.headline]
+    rows = all_rows(options.family, "SMALL_ROWS" if options.small else "ROWS")
+    rows = [row for row in rows if row.is_headline or options.small or not options.headline]
     rows = [row for row in rows if re.search(options.match, row.label)]
+    figures: dict[str, Any] = {}
     if "cpu" in parts:
-        cpu.run(rows, options.rounds)
+        figures |= {"machine": cpu.describe_machine(), "cpu": cpu.run(rows, options.rounds)}
     if "limits" in parts:
-        limits.run(options.rounds)
+        figures["limits"] = limits.run(options.rounds)
     if "growth" in parts:
-        scaling.run(options.match, options.rounds)
+        figures["growth"] = scaling.run(options.match, options.rounds)
+    if options.save:
+        options.save.write_text(json.dumps(figures))
     if "gpu" in parts and not gpu.run(rows, options.rounds, not options.headline):
         raise SystemExit(1)
 

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -50,6 +51,15 @@ def _convolution(
     }
     ours = functools.partial(nn.conv2d, **settings, algo=algo)
     return Case(ours, theirs, [arrays], peers, operands=(1, 2))
+
+
+def _long_filter(_: int, with_peers: bool) -> Case:
+    def with_numpy(signal: Any, taps: Any) -> Any:
+        return lambda: np.convolve(signal.ravel(), taps.ravel()[::-1], "valid").reshape(1, 1, 1, -1)
+
+    arrays = scenes.noise(1, 1, 1, 10**6), _weights((1, 1, 1, 1001))
+    peers = {"NumPy": with_numpy} if with_peers else {}
+    return Case(nn.conv2d, torch.nn.functional.conv2d, [arrays], peers)
 
 
 def _deformable(
@@ -126,7 +136,7 @@ ROWS = [
     _deformable_row("3×3, 8 offset groups, a mask", (1, 64, 90, 161), 8, True, False),
     _deformable_row("3×3, 128 out", _FEATURES, 1, False, True, 10, None, 2),
     _deformable_row("3×3, 8 offset groups, a mask", (1, 64, 90, 161), 8, True, True),
-    headline(_row("3×3, 128 out", _FEATURES, _FILTERS, torch_target=0.7)),
+    headline(_row("3×3, 128 out", _FEATURES, _FILTERS, torch_target=1)),
     _row("3×3, 128 out", _FEATURES, _FILTERS, channels_last=True),
     *(_row("3×3, 128 out", _FEATURES, _FILTERS, algo=algo) for algo in _ALGORITHMS),
     _row("3×3, 512 out", (1, 512, 25, 38), (512, 512, 3, 3)),
@@ -136,7 +146,12 @@ ROWS = [
     _row("3×3, depthwise", _FEATURES, (128, 1, 3, 3)),
     _row("3×3, depthwise", _FEATURES, (128, 1, 3, 3), channels_last=True),
     _row("7×7, depthwise", (4, 96, 56, 56), (96, 1, 7, 7)),
-    *(_row("3×3, 128 out", _FEATURES, _FILTERS, algo=algo, backward=True) for algo in _ALGORITHMS),
+    replace(_row("3×3, 8 out", (100_000, 3, 8, 8), (8, 3, 3, 3)), has_one_form=True),
+    Row("`nn.conv2d`, 1,001 taps on 10⁶ samples", _long_filter, 1, 1, has_one_form=True),
+    *(
+        _row("3×3, 128 out", _FEATURES, _FILTERS, algo=algo, backward=True)
+        for algo in ("auto", *_ALGORITHMS)
+    ),
     _row("3×3, depthwise", _FEATURES, (128, 1, 3, 3), backward=True),
 ]
 SMALL_ROWS = [_deformable_row("3×3", (1, 8, 6, 9), 1, False, False, None, None, 2)]

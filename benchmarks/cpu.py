@@ -13,30 +13,54 @@ import torch
 
 import cuvision
 from benchmarks.case import Case, Row, agrees, tolerance_for
-from benchmarks.timing import Calls, format_ratio, format_seconds, print_header, print_row, race
+from benchmarks.timing import (
+    Calls,
+    Figures,
+    format_ratio,
+    format_seconds,
+    print_header,
+    print_row,
+    race,
+)
 
 _PACKAGES = ("numpy", "numba", "torch", "torchvision", "onnxruntime", "openvino", "scipy")
-_PACKAGES += ("pillow", "pic-scale")
+_PACKAGES += ("pillow", "pic-scale", "pycocotools")
+
+RATIOS = "× torch", "× fastest peer"
+OWN_FIGURES = "cuvision", *RATIOS  # the other figures of a row are the peers' times
+COLUMNS = "Work", "cuvision", "torch", "Other peers", *RATIOS
 
 
-def run(rows: list[Row], rounds: int) -> None:
-    threads = cuvision.get_num_threads()
-    torch.set_num_threads(threads)
-    cv2.setNumThreads(threads)
+def describe_machine() -> str:
     versions = ", ".join(f"{name} {version(name)}" for name in _PACKAGES)
-    print(f"\n{_processor()}, {threads} threads; {versions}, OpenCV {cv2.__version__}")
-    print_header("Work", "cuvision", "torch", "Other peers", "× torch", "× fastest peer")
+    threads = cuvision.get_num_threads()
+    return f"{_processor()}, {threads} threads; {versions}, OpenCV {cv2.__version__}"
+
+
+def run(rows: list[Row], rounds: int) -> dict[str, Figures]:
+    torch.set_num_threads(cuvision.get_num_threads())
+    cv2.setNumThreads(cuvision.get_num_threads())
+    print(f"\n{describe_machine()}")
+    print_header(*COLUMNS)
+    table = {}
     for row in rows:
         times = race(_contestants(row, row.build(1, True)), rounds)
         ours = times.pop("cuvision")
-        print_row(
-            row.label,
-            format_seconds(ours),
-            format_seconds(times["torch"]),
-            ", ".join(f"{name} {format_seconds(times[name])}" for name in times if name != "torch"),
-            format_ratio(times["torch"] / ours, row.torch_target),
-            format_ratio(min(times.values()) / ours, row.peer_target),
-        )
+        ratios = times["torch"] / ours, min(times.values()) / ours
+        table[row.label] = times | dict(zip(OWN_FIGURES, (ours, *ratios), strict=True))
+        print_row(*cells(row, table[row.label]))
+    return table
+
+
+def cells(row: Row, figures: Figures) -> list[str]:
+    others = [name for name in figures if name not in ("torch", *OWN_FIGURES)]
+    return [
+        row.label,
+        format_seconds(figures["cuvision"]),
+        format_seconds(figures["torch"]),
+        ", ".join(f"{name} {format_seconds(figures[name])}" for name in others),
+        *map(format_ratio, map(figures.get, RATIOS), (row.torch_target, row.peer_target)),
+    ]
 
 
 def _contestants(row: Row, case: Case) -> dict[str, Calls]:

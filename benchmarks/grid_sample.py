@@ -1,6 +1,7 @@
 """The rows for `grid_sample` and its backward."""
 
 import functools
+from dataclasses import replace
 from typing import Any
 
 import cv2
@@ -135,6 +136,7 @@ ROWS = [
     _row(_FEATURES, "bilinear", channels_last=True),
     _row((2, 3, 481, 643), "bilinear"),
     _row((3, 40, 97, 151), "bilinear"),
+    replace(_row((100_000, 3, 8, 8), "bilinear", 1), has_one_form=True),
     _row(_VOLUME, "bilinear", 3, None, 1.3),
     _row((2, 32, 20, 50, 45), "bilinear"),
     Row(

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -131,6 +132,10 @@ ROWS = [
     _pooling_row("avg_pool2d", _FEATURES, (2, 2, 0)),
     _pooling_row("avg_pool2d", (8, 2048, 7, 7), (7, 7, 0)),
     _pooling_row("avg_pool2d_backward", _FEATURES, (2, 2, 0)),
+    replace(
+        _pooling_row("avg_pool2d_backward", (1, 3, 256, 256), (29, 1, 14), torch_target=5),
+        is_memory_bound=False,
+    ),
     headline(_normalisation_row(False)),
     _normalisation_row(False, channels_last=True),
     _normalisation_row(True),

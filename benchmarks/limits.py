@@ -1,7 +1,8 @@
-"""Call overhead, import, first call, memory and growth, each against its limit."""
+"""Call overhead, import, first call and memory, each against its limit."""
 
 import dataclasses
 import functools
+import itertools
 import os
 import statistics
 import subprocess
@@ -10,18 +11,25 @@ import tempfile
 import tracemalloc
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numba
 import numpy as np
 
 import cuvision
 from benchmarks import scenes
-from benchmarks.timing import format_seconds, print_header, print_row, race, wall_time
+from benchmarks.timing import Figures, format_seconds, print_header, print_row, race, wall_time
 from cuvision._cpu.threads import run_tasks
 
 _MB = 1e6
-_MAX_GROWTH = 15  # times the time, for ten times the work
+COLUMNS = "Measure", "Result", "Limit"
+_SPELLINGS: dict[str, Callable[[float], str]] = {
+    "seconds": format_seconds,
+    "bytes": lambda size: f"{size / _MB:.1f} MB",
+    "ratio": "{:.1f}×".format,
+}
+
+Measures: TypeAlias = Iterator[tuple[str, str, float, float]]  # label, unit, value and limit
 
 # Arguments large enough to need all of an op's kernels.
 _BOXES = "scenes.clustered_boxes(3000, 100), scenes.noise(3000)"
@@ -49,6 +57,10 @@ _FIRST_CALLS = {
     "grid_sample_backward": f"scenes.noise(1, 3, 300, 300), {_SAMPLED}",
     "warp": "scenes.frames(99, 99, 3), [[1, 0, 0], [0, 1, 0]], 64, layout='NHWC'",
     "letterbox": "scenes.frames(99, 99, 3), 64",
+    "paste_masks": "scenes.noise(5, 28, 28), scenes.noise(5, 4), 36",
+    "sigmoid_focal_loss_backward": "1, *[scenes.noise(99, 80)] * 2, reduction='sum'",
+    "complete_box_iou_loss_backward": "1, *[scenes.clustered_boxes(99, 9)] * 2, 'sum'",
+    "box_iou_backward, rotated": "scenes.noise(9, 9), *[scenes.rotated_boxes(9, 3)] * 2, 'xywhr'",
     "ms_deform_attn": _ATTENDED,
     "ms_deform_attn_backward": f"scenes.noise(1, 9, 256), {_ATTENDED}",
     "deform_conv2d": _DEFORMED,
@@ -58,23 +70,43 @@ _FIRST_CALLS = {
     "nn.max_pool2d": "scenes.noise(1, 64, 80, 80), 2",
     "nn.batch_norm": "scenes.noise(1, 64, 40, 40), None, None, training=True",
 }
+_HEAD = "frame, rows = scenes.frames(1080, 1920, 3), scenes.noise(1, 84, 8400).swapaxes(1, 2)"
+_DETECT = """
+batch = cuvision.letterbox(frame, 640, scale=1 / 255)
+found = cuvision.multiclass_nms(
+    rows[..., :4], rows[..., 4:], 0.7, score_threshold=0.25, multi_label=False, fmt="cxcywh"
+)
+cuvision.transform_boxes(
+    found.boxes, batch.matrices, inverse=True, fmt="cxcywh", out_fmt="xyxy", clip=batch.sizes
+)"""
+_COINS = """
+from examples.coins import *
+photo = data.coins().astype(np.float32) / 255
+candidates, grid = match_discs(photo), swirl_grid(*photo.shape)"""
+_DEMO = """
+coins = candidates[0][cuvision.nms(*candidates, MAX_OVERLAP)]
+cuvision.roi_align(photo[None, None], [coins], CROP, aligned=True)
+cuvision.grid_sample(photo[None, None], grid[None], "bicubic", "reflection")"""
 _TRIVIAL = "import numba\n@numba.njit(cache=True)\ndef first(array):\n    return array[0]\n"
 
 
-def run(rounds: int) -> None:
-    print_header("Measure", "Result", "Limit")
-    _overhead(rounds)
-    _hand_over()
-    _start_up(rounds)
-    _memory()
-    _growth(rounds)
+def run(rounds: int) -> dict[str, Figures]:
+    print_header(*COLUMNS)
+    table = {}
+    measures = _overhead(rounds), _hand_over(), _start_up(rounds), _memory(), _many_boxes(rounds)
+    for label, unit, value, limit in itertools.chain(*measures):
+        table[label] = {unit: value, "limit": limit}
+        print_row(*cells(label, table[label]))
+    return table
 
 
-def _report(label: str, value: float, limit: float, spell: Callable[[float], str]) -> None:
-    print_row(label, spell(value), spell(limit) + (" MISSED" if value > limit else ""))
+def cells(label: str, figures: Figures) -> list[str]:
+    (unit, value), (_, limit) = figures.items()
+    spell = _SPELLINGS[unit]
+    return [label, spell(value), spell(limit) + " MISSED" * (value > limit)]
 
 
-def _overhead(rounds: int) -> None:
+def _overhead(rounds: int) -> Measures:
     image = scenes.noise(1, 1, 25, 42)
     boxes, scores = scenes.clustered_boxes(10, 3), scenes.noise(10)
     call = functools.partial
@@ -100,10 +132,10 @@ def _overhead(rounds: int) -> None:
     }
     times = race({label: [op] for label, op in calls.items()}, rounds)
     for label, seconds in times.items():
-        _report(label, seconds, 25e-6, format_seconds)
+        yield label, "seconds", seconds, 25e-6
 
 
-def _hand_over() -> None:
+def _hand_over() -> Measures:
     """How much longer two threads take for two tasks than one thread takes for one."""
 
     def work(tasks: Iterator[int]) -> None:
@@ -119,7 +151,7 @@ def _hand_over() -> None:
 
     for detail, pause in (("", 0), (" that has been idle", 500_000)):
         seconds = median_time(2, pause) - median_time(1, pause)
-        _report(f"Handing work to a second thread{detail}", seconds, 30e-6, format_seconds)
+        yield f"Handing work to a second thread{detail}", "seconds", seconds, 30e-6
 
 
 @numba.njit(nogil=True)
@@ -139,31 +171,43 @@ def _time_in_new_process(setup: str, statement: str, folder: str) -> float:
     return float(subprocess.check_output([sys.executable, "-c", code], env=environment))
 
 
-def _start_up(rounds: int) -> None:
+def _start_up(rounds: int) -> Measures:
     with tempfile.TemporaryDirectory() as folder:
 
-        def first_and_later(setup: str, statement: str) -> tuple[float, float]:
-            first, *later = (
-                _time_in_new_process(setup, statement, folder) for _ in range(rounds + 1)
-            )
-            return first, statistics.median(later)
+        def time_of(setup: str, statement: str) -> float:
+            return _time_in_new_process(setup, statement, folder)
 
-        _, seconds = first_and_later("import numpy", "import cuvision")
-        _report("`import cuvision`, after NumPy", seconds, 0.05, format_seconds)
+        def warm_time_of(setup: str, statement: str) -> float:
+            time_of(setup, statement)
+            return statistics.median(time_of(setup, statement) for _ in range(rounds))
+
+        yield (
+            "`import cuvision`, after NumPy",
+            "seconds",
+            warm_time_of("import numpy", "import cuvision"),
+            0.05,
+        )
         Path(folder, "trivial.py").write_text(_TRIVIAL)
-        _, trivial = first_and_later("import numpy", "import trivial; trivial.first(numpy.ones(1))")
-        for label, arguments in _FIRST_CALLS.items():
-            op, comma, kind = label.partition(",")
+        trivial = warm_time_of("import numpy", "import trivial; trivial.first(numpy.ones(1))")
+        for label, setup, statement, limit in _first_calls():
             for file in Path(folder).glob("*.bin"):
                 file.unlink()
-            setup = "import cuvision, functools\nfrom benchmarks import scenes\n"
-            setup += f"call = functools.partial(cuvision.{op}, {arguments})"
-            cold, cached = first_and_later(setup, "call()")
-            _report(f"First `{op}`{comma}{kind}, compiling", cold, 5, format_seconds)
-            _report(f"First `{op}`{comma}{kind}, cached", cached, trivial + 0.3, format_seconds)
+            yield f"First {label}, compiling", "seconds", time_of(setup, statement), limit
+            yield f"First {label}, cached", "seconds", time_of(setup, statement), trivial + 0.3
 
 
-def _memory() -> None:
+def _first_calls() -> Iterator[tuple[str, str, str, float]]:
+    """Each one's label, its set-up, the statement to time, and the limit in seconds."""
+    imports = "import cuvision, functools\nfrom benchmarks import scenes\n"
+    yield "`letterbox`, `multiclass_nms` and `transform_boxes`", imports + _HEAD, _DETECT, 5
+    yield "`nms`, `roi_align` and `grid_sample` of the demo", _COINS, _DEMO, 5
+    for label, arguments in _FIRST_CALLS.items():
+        op, comma, kind = label.partition(",")
+        setup = f"{imports}call = functools.partial(cuvision.{op}, {arguments})"
+        yield f"`{op}`{comma}{kind}", setup, "call()", 5
+
+
+def _memory() -> Measures:
     """Kernels allocate nothing, so NumPy's own account of its arrays is the whole of it."""
     features, frames = scenes.noise(2, 256, 100, 168), scenes.noise(1, 32, 1080, 1920)
     deformed = frames, scenes.noise(1, 18, 270, 480), scenes.noise(32, 32, 3, 3)
@@ -236,32 +280,19 @@ def _memory() -> None:
         if "conv2d" in call.func.__name__:  # every input counts, and there is a column buffer
             limit = sum(array.nbytes for array in call.args) + 128 * _MB
         label = f"Memory beyond the result, `{call.func.__name__}` on {label}"
-        _report(label, extra, limit, lambda size: f"{size / _MB:.1f} MB")
+        yield label, "bytes", extra, limit
 
 
-def _growth(rounds: int) -> None:
-    features, call = scenes.noise(2, 64, 100, 168), functools.partial
-    crowd = call(_suppress, scene=scenes.crowded_boxes, threshold=0.7)
-    diagonals = call(_suppress, scene=scenes.thin_diagonals, fmt="cxcywhr")
-    for label, make_call, count in [
-        ("`nms` on {:,} scattered boxes", _suppress, 10_000),
-        ("`nms` on {:,} scattered boxes", _suppress, 100_000),
-        ("`nms` at 0.7 on a crowd of {:,}", crowd, 100_000),
-        ("`nms` on {:,} thin diagonal boxes", diagonals, 1_000),
-        ("`multiclass_nms` keeping all it can of {:,} scattered boxes", _detect_all, 30_000),
-        ("`roi_align` on {:,} regions", call(_pool, features), 3_000),
-        ("`grid_sample` on {:,} VGA images", lambda n: _sample(scenes.noise(n, 3, 480, 640)), 10),
-    ]:
-        label = f"{label.format(10 * count)}, against {count:,}"
-        _report_ratio(label, make_call(10 * count), make_call(count), _MAX_GROWTH, rounds)
+def _many_boxes(rounds: int) -> Measures:
+    call = functools.partial
     boxes, scores = _suppress(300_000).args[:2]
     batched = call(cuvision.batched_nms, boxes, scores, np.zeros(len(boxes), int), 0.5)
-    label = "`multiclass_nms` on those 300,000, against `batched_nms`"
-    _report_ratio(label, _detect_all(300_000), batched, 2, rounds)
+    label = "`multiclass_nms` keeping all it can of 300,000 boxes, against `batched_nms`"
+    yield _ratio(label, _detect_all(300_000), batched, 2, rounds)
     boxes, scores = scenes.clustered_boxes(10**5, 300), scenes.noise(10**5)
     labels = np.random.default_rng(0).integers(0, 1203, len(boxes))
     classes = [np.flatnonzero(labels == label) for label in range(1203)]
-    _report_ratio(
+    yield _ratio(
         "`soft_nms` on 100,000 boxes in 1,203 classes, against a loop over the classes",
         call(cuvision.soft_nms, boxes, scores, idxs=labels),
         lambda: [cuvision.soft_nms(boxes[own], scores[own]) for own in classes],
@@ -269,20 +300,18 @@ def _growth(rounds: int) -> None:
         rounds,
     )
     seconds = race({"nms": [_suppress(10**6)]}, rounds)["nms"]
-    _report("`nms` on 1,000,000 scattered boxes", seconds, 1, format_seconds)
+    yield "`nms` on 1,000,000 scattered boxes", "seconds", seconds, 1
 
 
-def _report_ratio(
+def _ratio(
     label: str, call: Callable[[], Any], unit: Callable[[], Any], limit: float, rounds: int
-) -> None:
+) -> tuple[str, str, float, float]:
     times = race({"unit": [unit], "call": [call]}, rounds)
-    _report(label, times["call"] / times["unit"], limit, "{:.1f}×".format)
+    return label, "ratio", times["call"] / times["unit"], limit
 
 
-def _suppress(
-    count: int, scene: Any = scenes.scattered_boxes, threshold: float = 0.5, **options: Any
-) -> functools.partial[Any]:
-    return functools.partial(cuvision.nms, scene(count), scenes.noise(count), threshold, **options)
+def _suppress(count: int) -> functools.partial[Any]:
+    return functools.partial(cuvision.nms, scenes.scattered_boxes(count), scenes.noise(count), 0.5)
 
 
 def _detect_all(count: int) -> functools.partial[Any]:

@@ -9,33 +9,43 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.timing import format_seconds, print_header, print_row, race
+from benchmarks.timing import Figures, format_seconds, print_header, print_row, race
 from benchmarks.workloads import workloads
 
 _TIMES = 10
 _TICK_SECONDS = 0.005
+_MAX_GROWTH = 15  # times the time, for ten times the work
+
+COLUMNS = "Op, and its usual size", "Time", "At ten times", "× time", "× memory", "Ctrl-C waits"
 
 
-def run(match: str, rounds: int) -> None:
-    print_header(
-        "Op", "Usual size", "Time", "At ten times", "× time", "× memory", "Longest wait for Ctrl-C"
-    )
+def run(match: str, rounds: int) -> dict[str, Figures]:
+    print_header(*COLUMNS)
+    table = {}
     for words, make in workloads():
         usual = make(1)
-        name = f"`{usual.func.__name__}`"
-        if not re.search(match, f"{name}, {words}"):
+        label = f"`{usual.func.__name__}`, {words}"
+        if not re.search(match, label):
             continue
         large = make(_TIMES)
-        usual(), large()
-        times = race({"usual": [usual], "large": [large]}, rounds, pause=0)
-        print_row(
-            name,
-            words,
-            *map(format_seconds, times.values()),
-            f"{times['large'] / times['usual']:.1f}",
-            f"{peak_bytes(large) / peak_bytes(usual):.1f}",
-            format_seconds(longest_wait(large)),
-        )
+        figures = race({"usual": [usual], "large": [large]}, rounds, pause=0, seconds=0.05)
+        figures["time"] = figures["large"] / figures["usual"]
+        figures["memory"] = peak_bytes(large) / peak_bytes(usual)
+        figures["wait"] = longest_wait(large)
+        table[label] = figures
+        print_row(*cells(label, figures))
+    return table
+
+
+def cells(label: str, figures: Figures) -> list[str]:
+    return [
+        label,
+        format_seconds(figures["usual"]),
+        format_seconds(figures["large"]),
+        f"{figures['time']:.1f}" + f" (MISSES {_MAX_GROWTH})" * (figures["time"] > _MAX_GROWTH),
+        f"{figures['memory']:.1f}",
+        format_seconds(figures["wait"]),
+    ]
 
 
 def peak_bytes(call: Callable[[], Any]) -> int:

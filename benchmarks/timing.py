@@ -8,6 +8,8 @@ from typing import Any, TypeAlias
 
 # One call for each variant of the input. They are taken in turn.
 Calls: TypeAlias = Sequence[Callable[[], Any]]
+# The numbers of one row of a table, by name.
+Figures: TypeAlias = dict[str, float]
 
 ROUND_SECONDS = 0.15
 _PAUSE_SECONDS = 0.25  # lets the last library's spinning threads go to sleep
@@ -24,6 +26,7 @@ def race(
     rounds: int,
     clock: Callable[[Callable[[], Any]], float] = wall_time,
     pause: float = _PAUSE_SECONDS,
+    seconds: float = ROUND_SECONDS,
 ) -> dict[str, float]:
     """Seconds per call: the median over alternating rounds of each round's median."""
     medians: dict[str, list[float]] = {name: [] for name in contestants}
@@ -33,7 +36,7 @@ def race(
             time.sleep(pause)
             clock(next(queue))  # wakes the library's threads
             samples: list[float] = []
-            deadline = time.perf_counter() + ROUND_SECONDS
+            deadline = time.perf_counter() + seconds
             while not samples or time.perf_counter() < deadline:
                 samples.append(clock(next(queue)))
             medians[name].append(statistics.median(samples))

@@ -3,6 +3,7 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from concurrent.futures import BrokenExecutor
 
 from cuvision._core.dtypes import FLOAT32, DType
 from cuvision._core.images import check_result_dtype
@@ -31,6 +32,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _check(options) if options.command == "check" else _warm_up(options)
     except _CommandError as failure:
         print(f"{options.command}: {failure}", file=sys.stderr)
+        return 1
+    except BrokenExecutor:
+        reason = "a worker was killed; if memory is short, set CUVISION_NUM_THREADS"
+        print(f"{options.command}: {reason}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

@@ -5,6 +5,8 @@ import sys
 import threading
 from collections.abc import Callable
 
+from cuvision._core.loading import start_thread
+
 _NOTICE = (
     "cuvision: compiling kernels, which takes a few seconds for each op. "
     "This happens once: they are then cached on disk.\n"
@@ -22,15 +24,23 @@ def announce_compiling() -> None:
             print(_unsaid.pop(), end="", file=sys.stderr, flush=True)
 
 
-def announce_if_slow(compile: Callable[[], object]) -> None:
-    """For a compiler that does not say whether its cache has a kernel: a long wait means no."""
+def announce_if_slow(compile_early: Callable[[], object]) -> None:
+    """If a person is watching, compile a kernel ahead of its launch, and announce a long wait.
+
+    CuPy does not say whether its cache has a kernel, but only a real compilation takes that long.
+    """
     if _unsaid and _is_watched():
-        timer = threading.Timer(_SLOW_SECONDS, announce_compiling)
-        timer.start()
+        done = threading.Event()
+
+        def watch() -> None:
+            if not done.wait(_SLOW_SECONDS):
+                announce_compiling()
+
+        start_thread(watch)
         try:
-            compile()
+            compile_early()
         finally:
-            timer.cancel()
+            done.set()
 
 
 def silence() -> None:

@@ -75,7 +75,7 @@ def _read_module(name: str) -> _ModuleInfo:
 @functools.cache
 def _inputs_digest(module: str) -> bytes:
     """A digest of the compiler and of every source that the module's kernels can draw on."""
-    settings = (numba.config.BOUNDSCHECK, numba.config.OPT, numba.config.DEBUGINFO_DEFAULT)
+    settings = (numba.config.BOUNDSCHECK, numba.config.OPT)
     versions = (sys.implementation.cache_tag, numba.__version__, llvmlite.__version__)
     digests = [_read_module(name).digest for name in imported_modules(module)]
     return hashlib.sha256(repr((settings, versions, digests)).encode()).digest()

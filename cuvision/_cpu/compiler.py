@@ -24,6 +24,7 @@ from cuvision._cpu.simd.primitives import primitive
 
 # Kernels allocate nothing, so numba's runtime is off, which also removes reference counting.
 OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+OPTIONS["debug"] = False  # whatever NUMBA_DEBUGINFO says: it needs a stack slot for each variable
 _HELPER_OPTIONS = {**OPTIONS, "nopython": True, "forceinline": True, "no_cpython_wrapper": True}
 
 _TYPING_PASSES = (

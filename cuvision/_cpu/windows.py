@@ -41,21 +41,21 @@ def plan_blocks(
     The blocks in one inner list have the same images and channels. With `takes_whole_pixels`,
     the channels are not split. All the blocks together take `cost` nanoseconds.
     """
-    capacity, pieces = (
+    capacity, least_blocks = (
         block_capacity(images, out, threads),
         max(threads, int(cost / PIECE_COST)),
     )
-    return _cut(images.shape, out.shape, capacity, pieces, takes_whole_pixels)
+    return _cut(images.shape, out.shape, capacity, least_blocks, takes_whole_pixels)
 
 
 @functools.lru_cache(maxsize=64)
 def _cut(
-    input_shape: tuple[int, ...], shape: tuple[int, ...], capacity: int, pieces: int,
+    input_shape: tuple[int, ...], shape: tuple[int, ...], capacity: int, least_blocks: int,
     takes_whole_pixels: bool,
 ) -> list[list[Block]]:  # fmt: skip
     count, channels, rows, columns = shape
     area, depth = max(rows * columns, math.prod(input_shape[2:])), max(channels, input_shape[1])
-    capacity = min(capacity, count * depth * area // pieces + 1)
+    capacity = min(capacity, count * depth * area // least_blocks + 1)
     if not takes_whole_pixels:
         depth = min(max(capacity // area // MAX_LANES, 1) * MAX_LANES, depth)
     max_pixels = capacity * rows * columns // (area * depth)

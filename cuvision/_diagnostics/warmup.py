@@ -1,14 +1,16 @@
 """Compiling ahead of the first call."""
 
 import multiprocessing
+import os
+import signal
 import time
 from collections.abc import Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor, as_completed
-from signal import SIG_DFL, SIGINT, signal
 from typing import NamedTuple
 
 from cuvision._core.compile_notice import silence
 from cuvision._core.dtypes import DType
+from cuvision._core.loading import start_thread
 from cuvision._cpu.threads import get_num_threads
 from cuvision._diagnostics.check import on_backend
 from cuvision._diagnostics.samples import samples
@@ -42,9 +44,21 @@ def warm_up(steps: Sequence[Step]) -> set[str]:
 def _pool_for(backend: str, workers: int) -> Executor:
     """numba compiles under a lock, so it takes processes. Those would each claim GPU memory."""
     if backend == "cpu" and workers > 1:
-        context, end_on_ctrl_c = multiprocessing.get_context("spawn"), (SIGINT, SIG_DFL)
-        return ProcessPoolExecutor(workers, context, signal, end_on_ctrl_c)
+        return ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _end_with_parent)
     return ThreadPoolExecutor(workers)
+
+
+def _end_with_parent() -> None:
+    """Make a worker exit quietly on Ctrl-C, and when its parent is killed."""
+
+    def watch() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    start_thread(watch)
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:  # it may be ignored
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def _run(step: Step) -> list[str]:

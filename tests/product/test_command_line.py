@@ -3,6 +3,7 @@
 import importlib
 import os
 import re
+import subprocess
 import sys
 from types import SimpleNamespace
 
@@ -125,6 +126,17 @@ def test_warmups_defaults_cover_the_pipelines_of_the_guides():
         sys.exit(pytest.main(["-q", "-m", "not gpu", "-p", "no:cacheprovider", *tests]))
     """
     assert " passed" in run_python(code, CUVISION_NUM_THREADS="1").splitlines()[-1]
+
+
+def test_no_worker_outlives_a_warmup_that_is_killed(tmp_path):
+    command = [sys.executable, "-m", "cuvision", "warmup", "--backend", "cpu"]
+    settings = {"CUVISION_CACHE_DIR": str(tmp_path), "CUVISION_NUM_THREADS": "2"}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(command, env=os.environ | settings, **pipes) as process:
+        assert process.stdout.readline().startswith(b"[1/")
+        process.kill()
+        # The workers share the pipe, so it ends only when the last of them has gone.
+        assert b"Done" not in process.communicate(timeout=120)[0]
 
 
 def test_warmup_fails_where_nothing_can_be_kept(tmp_path, monkeypatch, capsys):

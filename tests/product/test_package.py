@@ -68,6 +68,7 @@ def test_docstring_examples(public):
         "conventions.md",
         "convolutions.md",
         "coordinates.md",
+        "porting.md",
         "regions.md",
         "training.md",
     ],
@@ -77,10 +78,9 @@ def test_the_guides_examples(guide):
     assert (failed, attempted > 0) == (0, True)
 
 
-def test_the_readmes_example():
+def test_the_readmes_example(backend, capsys):
     (example,) = re.findall(
         r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL
     )
-    names = {}
-    exec(example, names)
-    assert names["crops"].shape[0] == len(names["keep"]) > 0
+    exec(example.replace("import numpy", "import cupy") if backend.is_gpu else example, {})
+    assert example.endswith(f"  # {capsys.readouterr().out}")

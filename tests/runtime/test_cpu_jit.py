@@ -176,3 +176,7 @@ def test_a_slow_gpu_compilation_is_announced_and_a_cached_one_is_not(monkeypatch
     monkeypatch.setattr(compile_notice, "_SLOW_SECONDS", 0)
     compile_notice.announce_if_slow(lambda: written.wait(60))
     assert terminal.getvalue() == "compiling\n"
+
+
+def test_kernels_compile_while_a_user_debugs_numba(tmp_path):
+    assert run_python(RANK, CUVISION_CACHE_DIR=str(tmp_path), NUMBA_DEBUGINFO="1") == COMPILED

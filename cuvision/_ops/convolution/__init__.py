@@ -14,14 +14,15 @@ stride. A phase is a set of input pixels that lie whole strides apart.
 CPU
 ---
 "direct"
-    The kernel keeps the sums of 4 pixels by 16 output channels in registers, or of 8 by 8. For the
-    weight's gradient, input channels take the place of pixels. Blocks of 2 MB are staged
-    channels-last and in the compute type, so the kernels need no variant for a layout or for half
-    precision.
+    The kernel keeps the sums of 6 pixels by 16 output channels in registers, or of 8 by 8. It finds
+    pixels and terms through tables of offsets, so a tile may span rows and images, and taps in the
+    padding are skipped. For the weight's gradient, input channels take the place of pixels. Blocks
+    of up to 2 MB are staged channels-last and in the compute type, so the kernels need no variant
+    for a layout or for half precision.
 "direct", with depthwise filters
-    Planes are filtered a vector of columns by four rows at a time, from padded rows that are
-    de-interleaved by the stride. Channels-last or narrow images are filtered a vector of channels
-    at a time, in staged blocks.
+    Planes are filtered eight vectors of columns at a time, from padded rows that are de-interleaved
+    by the stride. Channels-last or narrow images take the general kernel's walk, with a vector of
+    channels by eight pixels. Where neighbouring windows share taps, each is loaded once.
 "gemm"
     Each block's windows are copied into columns, which BLAS multiplies by the filters.
 "winograd"

@@ -6,10 +6,11 @@ CPU
     Planes are pooled a vector of columns at a time, from padded rows that are de-interleaved by the
     stride. Each window is reduced vertically first, and then horizontally. With `return_indices`,
     the kernel takes four rows of the result at once instead. Channels-last or narrow images are
-    pooled a vector of channels at a time, in staged blocks.
+    pooled a vector of channels at a time, in staged blocks. Wide windows take two passes there.
 `max_pool2d_backward`, `avg_pool2d_backward`
     Max pooling recomputes the indices of the maxima, and scatters the gradient to those pixels.
-    Average pooling gathers from the windows that cover each pixel.
+    Average pooling gathers from the windows that cover each pixel. Where those are many, it sums
+    them with the forward's two passes.
 
 GPU
 ---

@@ -35,7 +35,7 @@ from cuvision._ops.convolution.params import Convolution
 
 _LANES = MIN_BAND_LANES
 _VECTORS = 8  # sums that the kernel for planes keeps in registers
-MAX_COLUMNS = 1 << 14  # longer rows, such as a sound's, are filtered in pieces
+MAX_COLUMNS = 1 << 14  # longer rows, such as a sound's, are filtered in parts
 _TAP_COST = 0.04  # nanoseconds
 
 
@@ -64,7 +64,7 @@ def convolve_depthwise(convolution: Convolution, bias: Array | None, out: Array)
     if out.shape[3] <= MAX_COLUMNS:
         _convolve(images, window, weight, bias, out)
         return
-    pieces = even_slices(out.shape[3], MAX_COLUMNS)
+    parts = even_slices(out.shape[3], MAX_COLUMNS)
     threads = threads_for(_TAP_COST * out.size * window.taps)
 
     def worker(queue: Iterator[slice]) -> None:
@@ -73,12 +73,13 @@ def convolve_depthwise(convolution: Convolution, bias: Array | None, out: Array)
             read = window.input_block(block, images.shape[2:])
             _convolve(images[read], window.relative_to(read, block), weight, bias, out[block])
 
-    run_tasks(worker, pieces, threads)
+    run_tasks(worker, parts, threads)
 
 
 def _convolve(images: Array, window: Window, weight: Array, bias: Array, out: Array) -> None:
     cost = _TAP_COST * out.size * window.taps
-    rolled = rolled_taps(*window[0:6:2]) if out.shape[2] >= _VECTORS else 1
+    rolled = rolled_taps(window.rows, window.row_stride, window.row_dilation)
+    rolled = rolled if out.shape[2] >= _VECTORS else 1
     if slab_layout := plan_slab(images, window, out, 0, _VECTORS if rolled > 1 else 1):
         tiles = _tiles_of(slab_layout.banding.band_rows, out.shape[3], rolled > 1)
         filters = _PlaneFilters(weight, bias, slab_layout.tap_offsets, tiles, rolled)

@@ -22,7 +22,7 @@ _LEAST_PIXELS = 4 * CHUNK  # a task with fewer would wait for its filters to com
 def conv2d_direct(
     convolution: Convolution, bias: Array | None, out: Array, multiplies_padding: bool
 ) -> None:
-    """Fill `out`. Ignore `multiplies_padding`: where it is set, the caller's weights are finite."""
+    """Fill `out`. `multiplies_padding` is unused: it is set only for finite weights."""
     if convolution.is_depthwise:
         convolve_depthwise(convolution, bias, out)
         return

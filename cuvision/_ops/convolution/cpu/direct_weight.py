@@ -24,9 +24,9 @@ from cuvision._ops.convolution.cpu.depthwise_weight import (
 from cuvision._ops.convolution.cpu.panels import tile_shape
 from cuvision._ops.convolution.params import Convolution
 
-# A row is taken in pieces of up to this many columns. With many channels, a row's pixels map to
+# A row is taken in runs of up to this many columns. With many channels, a row's pixels map to
 # only a few sets of the L1 cache, and would evict each other.
-_PIECE_COLUMNS = 48
+_RUN_COLUMNS = 48
 
 
 def conv2d_direct_weight(convolution: Convolution, grads: Array, out: Array) -> None:
@@ -69,23 +69,23 @@ def _sum_products(
     groups, vectors, _, _, inputs, _ = sums.shape
     outputs, step = grads.shape[1] // groups, window.column_stride * images.strides[3]
     zero = splat(zero_of(sums), lanes)
-    piece_grads = local_array(zero_of(sums), (_PIECE_COLUMNS, lanes))
+    run_grads = local_array(zero_of(sums), (_RUN_COLUMNS, lanes))
     shifts = lane_numbers(accumulators) * images.itemsize
-    pieces = (columns + _PIECE_COLUMNS - 1) // _PIECE_COLUMNS
+    runs = (columns + _RUN_COLUMNS - 1) // _RUN_COLUMNS
     for item in range(start, stop):
         group_vector, ky = divmod(item, window.rows)
         group, vector = divmod(group_vector, vectors)
         channel, remaining = group * outputs + vector * lanes, outputs - vector * lanes
-        for number in range(count * rows * pieces):
-            line, piece = divmod(number, pieces)
+        for number in range(count * rows * runs):
+            line, run = divmod(number, runs)
             image, row = divmod(line, rows)
             y = row * window.row_stride - window.top + ky * window.row_dilation
             if not 0 <= y < images.shape[2]:
                 continue
-            begin, finish = columns * piece // pieces, columns * (piece + 1) // pieces
+            begin, finish = columns * run // runs, columns * (run + 1) // runs
             for column in range(begin, finish):
                 grad = load_partial(grads, (image, channel, row, column), remaining, lanes)
-                store(piece_grads, (column - begin, 0), grad)
+                store(run_grads, (column - begin, 0), grad)
             row_start = image * images.strides[0] + y * images.strides[2]
             row_start += group * inputs * images.itemsize
             for next_input in range(0, inputs, accumulators):
@@ -99,7 +99,7 @@ def _sum_products(
                     for column in range(first, end):
                         values = splat_each(images, at, shifts, lanes)
                         totals = fma_each(
-                            values, load(piece_grads, (column - begin, 0), lanes), totals
+                            values, load(run_grads, (column - begin, 0), lanes), totals
                         )
                         at += step
                     for later, total in enumerate(totals):

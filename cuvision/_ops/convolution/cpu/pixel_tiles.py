@@ -87,7 +87,8 @@ def arrange_depthwise(weight: Array, bias: Array, window: Window) -> Filters:
     """`weight` is [channels, taps]. Both arrays are of the compute type."""
     panel = np.ascontiguousarray(weight.T)[None, None, :, None]
     lanes = min(32 // weight.itemsize, len(weight))
-    return Filters(panel, bias[None, None], 8, lanes, True, rolled_taps(*window[1:6:2]))
+    rolled = rolled_taps(window.columns, window.column_stride, window.column_dilation)
+    return Filters(panel, bias[None, None], 8, lanes, True, rolled)
 
 
 def convolve_block(images: Array, window: Window, filters: Filters, out: Array) -> None:
@@ -203,7 +204,7 @@ def _multiply_depthwise(
     has_whole_rows = rolled > 1 and runs == 1 and run_length >= rolled
     step, tap_step = window.column_dilation * images.strides[3], weight.strides[2]
     row_of_weights = lane_numbers(rolled) * tap_step
-    last_row, spread = (
+    last_tap, spread = (
         load_scalar(term_offsets, (len(term_offsets) - 1,)),
         minimum(window.column_stride, 2),
     )
@@ -216,7 +217,7 @@ def _multiply_depthwise(
             share, done = pixels * lanes * size, next_channel * pixels * size
             _prefetch_bytes(out, write + out.strides[2] + done, share)
             for row in range(1, minimum(window.row_stride, 2) + 1):
-                at = read + last_row + row * images.strides[2] + done * spread
+                at = read + last_tap + row * images.strides[2] + done * spread
                 _prefetch_bytes(images, at, share * spread)
             shift = minimum(next_channel, channels - lanes) * size  # the last vector may overlap
             totals = copies(load(bias, shift, lanes), pixels)

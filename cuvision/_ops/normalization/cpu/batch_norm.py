@@ -135,7 +135,7 @@ def _apply(
     first, row = line * run, line % rows
     while start < stop:
         end = minimum(first + run, stop)
-        whole = end - (end - start & _LANES - 1)
+        whole = end - ((end - start) & (_LANES - 1))
         terms = _coefficients(table, row, 0, is_channels_last)
         for position in range(start, whole, _LANES):
             if is_channels_last:
