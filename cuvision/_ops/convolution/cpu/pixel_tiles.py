@@ -32,17 +32,13 @@ from cuvision._cpu.simd.memory import (
     store,
 )
 from cuvision._cpu.simd.vectors import all_lanes, copies, fma_each, lane_numbers, maximum, minimum
-from cuvision._cpu.windows import (
-    Taps,
-    column_taps,
-    row_taps,
-)
+from cuvision._cpu.windows import Taps, column_taps, row_taps
 from cuvision._ops.convolution.cpu.panels import panels_of, tile_shape
 
 # Pixels that meet one panel of filters before the next panel is read. Tiles of 6 and 8 divide it.
 CHUNK = 96
 _READ, _WRITE = range(2)
-_STRIP_BYTES = 4096
+_STRIP_BYTES = 4096  # the width of a strip of a depthwise result
 
 # The terms of a window that are on the image: (first term, runs, terms between runs, run length).
 _Runs: TypeAlias = tuple[int, int, int, int]
@@ -61,7 +57,7 @@ class Filters(NamedTuple):
         group, first = divmod(channels.start, outputs)
         count = channels.stop - channels.start
         vectors = slice(first // self.lanes, -(-(first + count) // self.lanes))
-        part = slice(group, group + -(-count // outputs)), vectors
+        part = slice(group, -(-channels.stop // outputs)), vectors
         return Filters(self.panels[part], self.bias[part], *self[2:])
 
 
@@ -204,10 +200,8 @@ def _multiply_depthwise(
     has_whole_rows = rolled > 1 and runs == 1 and run_length >= rolled
     step, tap_step = window.column_dilation * images.strides[3], weight.strides[2]
     row_of_weights = lane_numbers(rolled) * tap_step
-    last_tap, spread = (
-        load_scalar(term_offsets, (len(term_offsets) - 1,)),
-        minimum(window.column_stride, 2),
-    )
+    last_tap = load_scalar(term_offsets, (len(term_offsets) - 1,))
+    spread = minimum(window.column_stride, 2)  # bytes of input to fetch for each byte of result
     for tile in range(0, listed, pixels):
         reads, read = load(offsets, (_READ, tile), pixels), load_scalar(offsets, (_READ, tile))
         write = load_scalar(offsets, (_WRITE, tile))
