@@ -40,13 +40,11 @@ _TYPING_PASSES = (
 )
 
 
-class _KernelLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
+class _HelperLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
+    """IR that is only ever linked into other libraries."""
+
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
-
-
-class _HelperLibrary(_KernelLibrary):
-    """IR that is only ever linked into other libraries."""
 
     def _optimize_final_module(self) -> None:
         pass
@@ -104,7 +102,7 @@ class Compiler(compiler.CompilerBase):  # type: ignore[misc]
         gc.disable()
         try:
             self._infer_types()
-            self._lower(_KernelLibrary, _KernelLowering)
+            self._lower(codegen.JITCodeLibrary, _KernelLowering)
             self._run(typed_passes.NoPythonBackend)
         finally:
             if was_collecting:

@@ -4,6 +4,7 @@ Compile time follows the number of instructions, since each is built and printed
 numba's only move values in and out of stack slots and argument lists, and LLVM deletes them.
 """
 
+import functools
 import operator
 from collections import defaultdict
 from typing import Any
@@ -13,6 +14,7 @@ from numba import types
 from numba.core import callconv, cgutils, lowering
 from numba.core.analysis import compute_cfg_from_blocks
 from numba.core.ir import Assign
+from numba.core.types import RangeIteratorType
 
 from cuvision._cpu.simd.primitives import Primitive
 
@@ -53,7 +55,20 @@ class KernelLower(lowering.Lower):  # type: ignore[misc]
                 return model.get(self.builder, self.loadvar(expr.value.name), expr.attr)
             if expr.attr == "itemsize":
                 return self.context.get_constant(result_type, kind.dtype.bitwidth // 8)
+        if expr.op == "iternext" and isinstance(self.typeof(expr.value.name), RangeIteratorType):
+            return self._next_in_range(expr.value.name)
         return super().lower_expr(result_type, expr)
+
+    def _next_in_range(self, iterator: str) -> Any:
+        """Step a range with no branch. numba's branch hides the induction variable from LLVM."""
+        builder, models = self.builder, self.context.data_model_manager
+        read = functools.partial(models[self.typeof(iterator)].get, builder, self.loadvar(iterator))
+        index_slot, count_slot = read("iter"), read("count")
+        index, count = builder.load(index_slot), builder.load(count_slot)
+        builder.store(builder.add(index, read("step"), flags=["nsw"]), index_slot)
+        builder.store(builder.sub(count, count.type(1), flags=["nsw"]), count_slot)
+        is_valid = builder.icmp_signed(">", count, count.type(0))
+        return cgutils.make_anonymous_struct(builder, [index, is_valid])
 
     def lower_binop(self, result_type: Any, expr: Any, op: Any) -> Any:
         """As numba's, but it trusts type inference, and does not resolve the operator again."""
