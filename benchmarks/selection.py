@@ -12,6 +12,7 @@ HEADLINE = {
     "`sigmoid_focal_loss` and its backward": "`sigmoid_focal_loss` and its backward, 90,000 × 80",
     "`deform_conv2d`, 128 channels": "`deform_conv2d`, 2×128×50×84, 3×3, 128 out",
     "`nn.conv2d`, 3×3, 128 channels": "`nn.conv2d`, 2×128×50×84, 3×3, 128 out",
+    "`nn.conv2d`, a ResNet's 7×7 stem": "`nn.conv2d`, 1×3×800×1200, 7×7, stride 2, 64 out",
     "`nn.conv2d`, depthwise, NHWC": "`nn.conv2d`, 2×128×50×84, 3×3, depthwise, channels last",
 }
 
@@ -44,6 +45,7 @@ _AS_LABELLED = [
     "`deform_conv2d`, 2×128×50×84, 3×3, 128 out",
     "`nn.conv2d`, 2×128×50×84, 3×3, 128 out",
     "`nn.conv2d`, 2×128×50×84, 3×3, depthwise, channels last",
+    "`nn.conv2d`, 1×3×800×1200, 7×7, stride 2, 64 out",
     "`nn.batch_norm`, 2×256×50×84",
     "ResNet-50, 1×3×800×1200",
 ]
