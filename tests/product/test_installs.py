@@ -12,6 +12,7 @@ from tests.support.helpers import ROOT
 pytestmark = pytest.mark.download
 
 (EXAMPLE,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)
+PRINTED = EXAMPLE.rpartition("  # ")[2]  # the comment on its last line
 
 
 def run(*command, cwd=None):
@@ -47,8 +48,8 @@ def test_the_readmes_example_runs_with_only_numpy_and_numba(sources, tmp_path, s
     python = install(tmp_path, sources[source])
     installed = set(re.findall(r"^[\w-]+", python("-m", "pip", "freeze").stdout, re.MULTILINE))
     assert installed == {"cuvision", "numpy", "numba", "llvmlite"}
-    done = python("-W", "error", "-c", EXAMPLE + "print(keep, crops.shape)")
-    assert (done.stdout.strip(), done.stderr) == ("[0 2] (2, 256, 7, 7)", "")
+    done = python("-W", "error", "-c", EXAMPLE)
+    assert (done.stdout, done.stderr) == (PRINTED, "")
     assert "1 of 1 passed" in python("-m", "cuvision", "check", "box_area").stdout
     (package,) = tmp_path.glob("**/site-packages/cuvision")
     assert (package / "py.typed").exists()
@@ -58,8 +59,8 @@ def test_the_readmes_example_runs_with_only_numpy_and_numba(sources, tmp_path, s
 def test_with_cupy_and_no_driver_the_cpu_works_in_silence(sources, tmp_path, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")  # the nearest thing, where there is a driver
     python = install(tmp_path, f"{sources['wheel']}[cuda13]")
-    done = python("-W", "error", "-c", EXAMPLE + "print(keep, crops.shape)")
-    assert (done.stdout.strip(), done.stderr) == ("[0 2] (2, 256, 7, 7)", "")
+    done = python("-W", "error", "-c", EXAMPLE)
+    assert (done.stdout, done.stderr) == (PRINTED, "")
     done = python("-m", "cuvision", "info")
     assert re.search(r"^gpu +missing: CuPy finds no GPU", done.stdout, re.MULTILINE)
     assert not done.stderr
