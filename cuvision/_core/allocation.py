@@ -1,5 +1,6 @@
 """Allocating the host arrays that kernels work on."""
 
+import ctypes
 import math
 
 import numpy as np
@@ -16,7 +17,8 @@ def aligned_empty(shape: tuple[int, ...], dtype: DType) -> Array:
     if size < _WORTH_ALIGNING:
         return np.empty(shape, dtype)
     memory = np.empty(size + CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, memory, -address_of(memory) % CACHE_LINE)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(memory.data))  # faster than `address_of`
+    return np.ndarray(shape, dtype, memory, -address % CACHE_LINE)
 
 
 def address_of(array: Array) -> int:

@@ -30,7 +30,7 @@ from cuvision._cpu.simd.vectors import (
 )
 from cuvision._cpu.threads import parallel_for
 
-_ACCUMULATOR_LANES = 32  # the total over a kernel's running sums: half of AVX2's registers
+ACCUMULATOR_LANES = 32  # the total over a kernel's running sums: half of AVX2's registers
 _SHORT_RUN = 64
 # The split into partial sums depends only on the shape, so any thread count gives the same bits.
 _PART_SIZE, _MAX_PARTS, _MAX_PARTIAL_BYTES = 1 << 16, 256, 8 << 20
@@ -51,6 +51,11 @@ class Flattening(NamedTuple):
         if self.is_channels_last:
             return as_nhwc(channels_last(images, dtype)).reshape(self.shape)
         return dense(images, dtype).reshape(self.shape)
+
+    @property
+    def has_short_planes(self) -> bool:
+        """Whether `moments` sums a planar channel in one part. Such a channel fits the cache."""
+        return not self.is_channels_last and self.shape[0] * self.shape[2] < 2 * _PART_SIZE
 
     def repeated(self, table: Array) -> Array:
         """Tile a [..., C] table to the length of a run, if channels are last."""
@@ -85,7 +90,7 @@ def moments(form: Flattening, values: Array, centres: Array, grads: Array | None
     work = functools.partial(
         _sum_pixels if form.is_channels_last else _sum_planes,
         values, values if grads is None else grads, table, sums,
-        num_sums, _ACCUMULATOR_LANES // num_sums,
+        num_sums, ACCUMULATOR_LANES // num_sums,
     )  # fmt: skip
     parallel_for(work, 0, parts * rows, 0.1 * num_sums * values.size)
     with np.errstate(all="ignore"):
@@ -126,26 +131,35 @@ def _sum_planes(
     start: int,
     stop: int,
 ) -> None:
-    count, channels, run = values.shape
-    zero = splat(zero_of(sums), lanes)
     for item in range(start, stop):
-        part, channel = divmod(item, channels)
-        at, end = count * run * part // len(sums), count * run * (part + 1) // len(sums)
-        totals, centre = copies(zero, 4), zero + load_scalar(centres, (channel,))
-        while at < end:
-            image, begin = divmod(at, run)
-            finish = minimum(begin + end - at, run)
-            whole = finish - (finish - begin) % lanes
-            for pixel in range(begin, whole, lanes):
-                index = image, channel, pixel
-                _prefetch(values, grads, (image, channel, pixel + _PREFETCH_AHEAD), num_sums)
-                totals = _add_terms(totals, values, grads, index, lanes, centre, num_sums, lanes)
-            if whole < finish:
-                index, rest = (image, channel, whole), finish - whole
-                totals = _add_terms(totals, values, grads, index, rest, centre, num_sums, lanes)
-            at += finish - begin
-        for moment in range(num_sums):
-            store(sums, (part, moment, channel), lane_sum(totals[moment]))
+        part, channel = divmod(item, values.shape[1])
+        sum_plane(values, grads, centres, sums[part], (channel, part, len(sums)), num_sums, lanes)
+
+
+@inline
+def sum_plane(
+    values: Array, grads: Array, centres: Array, sums: Array, share: tuple[int, int, int],
+    num_sums: int, lanes: int,
+) -> None:  # fmt: skip
+    """Write a channel's column of [2 or 4, C] `sums`. `share` is (channel, part, parts)."""
+    (count, _, run), (channel, part, parts) = values.shape, share
+    zero = splat(zero_of(sums), lanes)
+    at, end = count * run * part // parts, count * run * (part + 1) // parts
+    totals, centre = copies(zero, 4), zero + load_scalar(centres, (channel,))
+    while at < end:
+        image, begin = divmod(at, run)
+        finish = minimum(begin + end - at, run)
+        whole = finish - (finish - begin) % lanes
+        for pixel in range(begin, whole, lanes):
+            index = image, channel, pixel
+            _prefetch(values, grads, (image, channel, pixel + _PREFETCH_AHEAD), num_sums)
+            totals = _add_terms(totals, values, grads, index, lanes, centre, num_sums, lanes)
+        if whole < finish:
+            index, rest = (image, channel, whole), finish - whole
+            totals = _add_terms(totals, values, grads, index, rest, centre, num_sums, lanes)
+        at += finish - begin
+    for moment in range(num_sums):
+        store(sums, (moment, channel), lane_sum(totals[moment]))
 
 
 @kernel

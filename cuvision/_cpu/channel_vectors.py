@@ -62,6 +62,12 @@ def channel_load_kind(images: Array, group: int = 1) -> tuple[int, int]:
 
 
 @inline
+def byte_offset(images: Array, at: tuple[int, int, int, int]) -> int:
+    steps = images.strides
+    return int(at[0] * steps[0] + at[1] * steps[1] + at[2] * steps[2] + at[3] * steps[3])
+
+
+@inline
 def load_channels(images: Array, at: int, run: tuple[int, int], lanes: int, form: int) -> Vector:
     """Load channels from byte `at`. `run` is their (count, step in bytes).
 

@@ -7,6 +7,7 @@ import numpy as np
 from cuvision._core.dtypes import Array, compute_dtype_for
 from cuvision._cpu.channel_vectors import (
     MAX_LANES,
+    byte_offset,
     load_partial,
     read_tile,
     store_partial,
@@ -17,7 +18,7 @@ from cuvision._cpu.simd.memory import load, load_scalar, local_array, store, zer
 from cuvision._cpu.simd.vectors import cast, minimum
 from cuvision._cpu.threads import parallel_for
 
-_COST = 0.3  # nanoseconds per element
+_COST, _TRANSPOSING_COST = 0.3, 0.7  # nanoseconds per element
 _TILE = 128  # pixels
 _LANES = 16
 
@@ -27,7 +28,9 @@ def copy_images(source: Array, target: Array, bias: Array | None) -> None:
     if bias is None:
         bias = np.empty(0, compute_dtype_for(source.dtype))
     work = functools.partial(_copy_pixels, source, target, bias)
-    parallel_for(work, 0, count * height * width, source.size * _COST)
+    transposes = (source.strides[1] == source.itemsize) != (target.strides[1] == target.itemsize)
+    cost = source.size * (_TRANSPOSING_COST if transposes else _COST)
+    parallel_for(work, 0, count * height * width, cost)
 
 
 @kernel
@@ -60,26 +63,20 @@ def _copy_pixels(source: Input, target: Output, bias: DenseInput, start: int, st
             for channel in range(0, channels, MAX_LANES):
                 size = count, minimum(channels - channel, MAX_LANES)
                 at = image, channel, row, column
-                read_tile(source, _byte_offset(source, at), size, tile, MAX_LANES)
+                read_tile(source, byte_offset(source, at), size, tile, MAX_LANES)
                 if len(bias):
                     added = load_partial(bias, (channel,), size[1], MAX_LANES)
                     for pixel in range(count):
                         store(tile, (pixel, 0), load(tile, (pixel, 0), MAX_LANES) + added)
-                write_tile(tile, size, target, _byte_offset(target, at), MAX_LANES)
+                write_tile(tile, size, target, byte_offset(target, at), MAX_LANES)
         start += count
-
-
-@inline
-def _byte_offset(images: Array, at: tuple[int, int, int, int]) -> int:
-    steps = images.strides
-    return int(at[0] * steps[0] + at[1] * steps[1] + at[2] * steps[2] + at[3] * steps[3])
 
 
 @inline
 def _copy_row(
     source: Array, target: Array, bias: Array, at: tuple[int, int, int, int], count: int
 ) -> None:
-    read, write = _byte_offset(source, at), _byte_offset(target, at)
+    read, write = byte_offset(source, at), byte_offset(target, at)
     added = load_scalar(bias, (at[1],)) if len(bias) else zero_of(bias)
     is_dense = source.strides[3] == source.itemsize and target.strides[3] == target.itemsize
     whole = count - count % _LANES if is_dense else 0

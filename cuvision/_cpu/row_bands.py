@@ -10,11 +10,10 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from cuvision._core.allocation import CACHE_LINE
 from cuvision._core.dtypes import Array, DType, compute_dtype_for
 from cuvision._core.windows import Pair, Window
 from cuvision._cpu.jit import inline
-from cuvision._cpu.simd.memory import load, prefetch, store, zero_of
+from cuvision._cpu.simd.memory import load, store, zero_of
 from cuvision._cpu.simd.vectors import Vector, deinterleave, maximum, minimum, splat, where
 from cuvision._cpu.windows import has_dense_channels
 
@@ -30,7 +29,6 @@ _MAX_SLAB_BYTES = 8 << 20
 Band: TypeAlias = tuple[int, int, int, int]
 # Rows of an image: (byte offset of the first row, row step in bytes, row count).
 Source: TypeAlias = tuple[int, int, int]
-Rows: TypeAlias = tuple[Vector, Vector, Vector, Vector]
 
 
 class Banding(NamedTuple):
@@ -131,25 +129,6 @@ def fill_slab(images: Array, window: Window, banding: Banding, band: Band, slab:
     for line in range(lines):
         source = start_of_row(images, band, top + line), 0, int(0 <= top + line < images.shape[2])
         fill_line(images, source, window, banding, slab, line, _COPY_ROW)
-
-
-@inline
-def load_rows(slab: Array, window: Window, at: int, lanes: int) -> Rows:
-    """Load one tap for `ROWS` result rows. Rows past the band's end hold unspecified values."""
-    step = window.row_stride * slab.strides[0]
-    first, second = load(slab, at, lanes), load(slab, at + step, lanes)
-    return first, second, load(slab, at + 2 * step, lanes), load(slab, at + 3 * step, lanes)
-
-
-@inline
-def prefetch_next(images: Array, window: Window, band: Band, row: int, column: int) -> None:
-    """Prefetch part of the next band's input, so that memory is busy while this band computes."""
-    _, _, first, end = band
-    y = (row + end - first) * window.row_stride + (window.rows - 1) * window.row_dilation
-    lines = ROWS * minimum(window.row_stride * window.column_stride, 4)
-    at = start_of_row(images, band, y - window.top) + column * lines * images.itemsize
-    for line in range(lines):
-        prefetch(images, at + line * CACHE_LINE)
 
 
 @inline

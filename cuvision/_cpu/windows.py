@@ -74,21 +74,15 @@ def for_each_block(
     out: Array,
     cost: float,
 ) -> None:
-    """Call `work` on each block of `out`. The arithmetic takes `cost` nanoseconds in all."""
+    """Call `work` on each block of `out`, with it and its input staged.
+
+    The arithmetic takes `cost` nanoseconds in all.
+    """
     threads = threads_for(cost + STAGING_COST * (images.size + out.size))
     planned = plan_blocks(images, out, threads, has_dense_channels(out), cost)
-    run_blocks(work, images, reach, [block for part in planned for block in part], out, threads)
-
-
-def run_blocks(
-    work: BlockWork, images: Array, reach: Reach, blocks: list[Block], out: Array, threads: int
-) -> None:
-    """Call `work` on each of the `blocks` of `out`, with it and its input staged."""
-    size = images.shape[2:]
-    # With a wide or dilated window the input blocks overlap heavily, so stage the input only once.
-    if len(blocks) > 1 and not is_staged(images):
-        typical = images[reach(blocks[len(blocks) // 2], size)]
-        images = staged(images) if typical.size * len(blocks) > 2 * images.size else images
+    blocks, size = [block for part in planned for block in part], images.shape[2:]
+    if not is_staged(images):
+        images = staged_if_reread(images, reach(blocks[len(blocks) // 2], size), len(blocks))
 
     def worker(tasks: Iterator[Block]) -> None:
         for block in tasks:
@@ -100,6 +94,11 @@ def run_blocks(
                 work(staged(images[read]), read, buffer, block)
 
     run_tasks(worker, blocks, threads)
+
+
+def staged_if_reread(images: Array, typical: Block, reads: int) -> Array:
+    """Stage all of `images` at once, if `reads` blocks like `typical` would overlap heavily."""
+    return staged(images) if images[typical].size * reads > 2 * images.size else images
 
 
 def has_dense_channels(images: Array) -> bool:

@@ -11,6 +11,7 @@ from numba import from_dtype, types
 
 from cuvision._core.dtypes import DType, is_bfloat16
 from cuvision._cpu.simd.llvm_ir import I16, I32, constant, shaped_like
+from cuvision._cpu.simd.target import HAS_FLOAT16_INSTRUCTIONS
 
 FLOAT16_BITS = types.Integer("float16", 16, signed=False)
 BFLOAT16_BITS = types.int16
@@ -33,14 +34,14 @@ def value_type(stored: Any) -> Any:
     return types.float32 if stored in (FLOAT16_BITS, BFLOAT16_BITS, *_PIXEL_INTEGERS) else stored
 
 
-def widen(context: Any, builder: Any, stored: Any, value: Any) -> Any:
+def widen(builder: Any, stored: Any, value: Any) -> Any:
     """Convert a loaded scalar or vector from the type `stored` to its `value_type`."""
     if stored == value_type(stored):
         return value
     floats = shaped_like(value, _FLOAT)
     if stored in _PIXEL_INTEGERS:
         return builder.uitofp(value, floats)
-    if stored == FLOAT16_BITS and _has_float16_instructions(context):
+    if stored == FLOAT16_BITS and HAS_FLOAT16_INSTRUCTIONS:
         return builder.fpext(builder.bitcast(value, shaped_like(value, ir.HalfType())), floats)
     bits = builder.zext(value, shaped_like(value, I32))
     if stored == FLOAT16_BITS:
@@ -58,7 +59,7 @@ def narrow(context: Any, builder: Any, stored: Any, value: Any) -> Any:
     if stored in _PIXEL_INTEGERS:
         return _saturate(builder, value, stored.bitwidth)
     halves = shaped_like(value, I16)
-    if stored == FLOAT16_BITS and _has_float16_instructions(context):
+    if stored == FLOAT16_BITS and HAS_FLOAT16_INSTRUCTIONS:
         return builder.bitcast(builder.fptrunc(value, shaped_like(value, ir.HalfType())), halves)
     bits = builder.bitcast(value, shaped_like(value, I32))
     if stored == FLOAT16_BITS:
@@ -79,12 +80,6 @@ def _saturate(builder: Any, value: Any, width: int) -> Any:
         value = builder.select(builder.fcmp_ordered(symbol, value, bound), value, bound)
     bits = builder.bitcast(value, shaped_like(value, I32))
     return builder.trunc(bits, shaped_like(value, ir.IntType(width)))
-
-
-def _has_float16_instructions(context: Any) -> bool:
-    """Whether the CPU converts float16. If not, LLVM calls a routine that numba does not link."""
-    triple, _, features = context.codegen().magic_tuple()
-    return triple.startswith(("aarch64", "arm64")) or "+f16c" in features.split(",")
 
 
 def _shift_rounding(builder: Any, bits: Any, places: int) -> Any:

@@ -117,7 +117,7 @@ class MemoryAccess:
         self.builder.store(self.narrow(value), pointer, align=self.itemsize)
 
     def widen(self, value: Any) -> Any:
-        return widen(self.context, self.builder, self.stored, value)
+        return widen(self.builder, self.stored, value)
 
     def narrow(self, value: Any) -> Any:
         return narrow(self.context, self.builder, self.stored, value)
@@ -277,6 +277,16 @@ def scatter(typing: Any, array: Any, at: Any, shifts: Any, vector: Any) -> Any:
     return (types.void(array, at, shifts, vector), codegen) if array.mutable else None
 
 
+def _read_vectors(access: MemoryAccess, shifts: Any, kind: Any, is_splat: bool) -> Any:
+    """A tuple of the type `kind`, with a vector from each byte offset in the vector `shifts`."""
+    builder, width = access.builder, kind.dtype.lanes
+    access.check_together(shifts, 1 if is_splat else width)
+    offsets = [builder.extract_element(shifts, I32(lane)) for lane in range(kind.count)]
+    values = [access.widen(access.read(None if is_splat else width, at)) for at in offsets]
+    vectors = [broadcast(builder, value, width) for value in values] if is_splat else values
+    return access.context.make_tuple(builder, kind, vectors)
+
+
 def _read_fields(array: Any, at: Any, count: Any, lanes: Any, is_splat: bool) -> Any:
     width = lanes.literal_value
     kind = types.UniTuple(loaded_type(array, width), count.literal_value)
@@ -284,12 +294,7 @@ def _read_fields(array: Any, at: Any, count: Any, lanes: Any, is_splat: bool) ->
     def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         access = MemoryAccess(context, builder, signature.args, arguments)
         shifts = [I64(field * width * access.itemsize) for field in range(kind.count)]
-        access.check_together(_vector_of(shifts), 1 if is_splat else width)
-        fields = [
-            broadcast(builder, access.read(None, at), width) if is_splat else access.read(width, at)
-            for at in shifts
-        ]
-        return context.make_tuple(builder, kind, fields)
+        return _read_vectors(access, _vector_of(shifts), kind, is_splat)
 
     return kind(array, at, count, lanes), codegen
 
@@ -310,16 +315,11 @@ def splat_fields(typing: Any, array: Any, at: Any, count: Any, lanes: Any) -> An
 
 
 def _read_each(array: Any, at: Any, shifts: Any, lanes: Any, is_splat: bool) -> Any:
-    width = lanes.literal_value
-    kind = types.UniTuple(loaded_type(array, width), shifts.lanes)
+    kind = types.UniTuple(loaded_type(array, lanes.literal_value), shifts.lanes)
 
     def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         access = MemoryAccess(context, builder, signature.args, arguments)
-        access.check_together(arguments[2], 1 if is_splat else width)
-        offsets = [builder.extract_element(arguments[2], I32(lane)) for lane in range(kind.count)]
-        values = [access.widen(access.read(None if is_splat else width, at)) for at in offsets]
-        vectors = [broadcast(builder, value, width) for value in values] if is_splat else values
-        return context.make_tuple(builder, kind, vectors)
+        return _read_vectors(access, arguments[2], kind, is_splat)
 
     return kind(array, at, shifts, lanes), codegen
 

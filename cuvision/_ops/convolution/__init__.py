@@ -14,11 +14,12 @@ stride. A phase is a set of input pixels that lie whole strides apart.
 CPU
 ---
 "direct"
-    The kernel keeps the sums of 6 pixels by 16 output channels in registers, or of 8 by 8. It finds
-    pixels and terms through tables of offsets, so a tile may span rows and images, and taps in the
-    padding are skipped. For the weight's gradient, input channels take the place of pixels. Blocks
-    of up to 2 MB are staged channels-last and in the compute type, so the kernels need no variant
-    for a layout or for half precision.
+    The kernel keeps the sums of 6 pixels by 16 output channels in registers, or by 64 with AVX-512.
+    It finds pixels and terms through tables of offsets, so a tile may span rows and images, and
+    taps in the padding are skipped. Sums pass through a small buffer, from which they are written
+    in any layout and dtype. The input is staged channels-last in blocks of up to 2 MB, unless a
+    group has few channels. Planes with up to 8 outputs to a group are vectorised along their rows
+    instead. For the weight's gradient, input channels take the place of pixels.
 "direct", with depthwise filters
     Planes are filtered eight vectors of columns at a time, from padded rows that are de-interleaved
     by the stride. Channels-last or narrow images take the general kernel's walk, with a vector of
@@ -26,9 +27,9 @@ CPU
 "gemm"
     Each block's windows are copied into columns, which BLAS multiplies by the filters.
 "winograd"
-    A task applies the input transform to about 3 MB of tiles, multiplies 6 tiles by 16 filters at a
-    time, and applies the output transform. It transforms the filters as it goes. When there are few
-    tiles, the filters are also divided among the tasks. The weight's gradient uses BLAS.
+    A task applies the input transform to about 3 MB of tiles, multiplies a few tiles by 16 filters
+    at a time, and applies the output transform. It transforms the filters as it goes. When there
+    are few tiles, the filters are also divided among the tasks. The weight's gradient uses BLAS.
 `deform_conv2d`
     The kernel locates one sample, then streams that sample's channels into the columns. A forward
     with one group and a large enough result multiplies the columns in the same thread, with the

@@ -25,11 +25,8 @@ class _Phase(NamedTuple):
 
 
 def forward(convolution: Convolution, bias: Array | None, out: Array) -> None:
-    has_padding = convolution.has_padding
-    if has_padding and _needs_gemm(convolution.weight):
-        gemm.forward(convolution, bias, out)
-    else:
-        backend_for(out, "convolution.direct").conv2d_direct(convolution, bias, out, has_padding)
+    backend = backend_for(out, "convolution.direct")
+    backend.conv2d_direct(convolution, bias, out, multiplies_padding=convolution.has_padding)
 
 
 def input_gradient(convolution: Convolution, grads: Array, out: Array) -> None:
@@ -37,7 +34,7 @@ def input_gradient(convolution: Convolution, grads: Array, out: Array) -> None:
 
     Unlike a convolution of `grads` with zeros inserted, this multiplies no tap by an inserted zero.
     """
-    if _needs_gemm(convolution.weight):
+    if convolution.is_depthwise and _needs_gemm(convolution.weight):
         gemm.input_gradient(convolution, grads, out)
         return
     window = convolution.window
@@ -58,17 +55,24 @@ def input_gradient(convolution: Convolution, grads: Array, out: Array) -> None:
 
 
 def weight_gradient(convolution: Convolution, grads: Array, out: Array) -> None:
-    if convolution.has_padding and _needs_gemm(grads):
+    if type(grads) is np.ndarray and any(map(_needs_gemm, _borders(convolution, grads))):
         gemm.weight_gradient(convolution, grads, out)
     else:
         backend_for(out, "convolution.direct_weight").conv2d_direct_weight(convolution, grads, out)
 
 
+def _borders(convolution: Convolution, grads: Array) -> list[Array]:
+    """The parts of `grads` whose windows reach into the padding."""
+    rows, columns = convolution.interior
+    above, below = grads[:, :, : rows.start], grads[:, :, rows.stop :]
+    return [above, below, grads[..., : columns.start], grads[..., columns.stop :]]
+
+
 def _needs_gemm(factors: Array) -> bool:
     """Whether `factors` are on the CPU and hold a NaN or an infinity.
 
-    The CPU's direct kernels either skip a tap in the padding or multiply it by zero, depending on
-    the layout. The two agree only if the other factor is finite.
+    The CPU's depthwise kernels and weight gradients either skip a tap in the padding or multiply it
+    by zero, depending on the layout. The two agree only if the other factor is finite.
     """
     return type(factors) is np.ndarray and not np.isfinite(factors).all()
 

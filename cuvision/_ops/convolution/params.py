@@ -46,16 +46,21 @@ class Convolution(NamedTuple):
         return not (self.images.size and self.weight.size)
 
     @property
+    def interior(self) -> tuple[slice, slice]:
+        """The result's rows, and its columns, whose windows lie within the images."""
+        window = self.window
+        axes = zip(window[6:], window.strides, window.spans, self.images.shape[2:], strict=True)
+        rows, columns = (
+            slice(max(-(-before // stride), 0), max((length + before - span) // stride + 1, 0))
+            for before, stride, span, length in axes
+        )
+        return rows, columns
+
+    @property
     def has_padding(self) -> bool:
         """Whether any window reaches beyond the images."""
-        window = self.window
-        axes = zip(
-            window[6:], window.strides, window.spans, self.size, self.images.shape[2:], strict=True
-        )
-        return any(
-            before > 0 or (count - 1) * stride + span - before > length
-            for before, stride, span, count, length in axes
-        )
+        (rows, columns), (height, width) = self.interior, self.size
+        return bool(rows.start or columns.start or rows.stop < height or columns.stop < width)
 
     @property
     def is_depthwise(self) -> bool:
@@ -205,6 +210,8 @@ def _check_padding(op: str, padding: Any, taps: Pair, stride: Pair, dilation: Pa
 
 def rounded_to(convolution: Convolution, dtype: DType) -> Convolution:
     """The convolution with its images and weight cast to `dtype`, as `autocast` asks."""
+    if convolution.images.dtype == convolution.weight.dtype == dtype:
+        return convolution
     images, weight = (_rounded(array, dtype) for array in convolution[:2])
     return convolution._replace(images=images, weight=weight)
 

@@ -7,7 +7,8 @@ CPU
     the channel's first value. float64 data takes a second pass, which subtracts the mean. One more
     pass applies the scale and the shift.
 `batch_norm_backward`
-    The gradient's sums are taken in the same pass as the statistics.
+    The gradient's sums are taken in the same pass as the statistics. Where a channel's planes fit
+    the cache, a task takes both passes over them before it moves on.
 
 GPU
 ---

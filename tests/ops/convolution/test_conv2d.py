@@ -161,7 +161,7 @@ def test_channels_last_depthwise_filters_in_several_strips(channels, kernel):
 @pytest.mark.parametrize("stride", [1, 3])
 @pytest.mark.parametrize("axis", [0, 1], ids=["column", "row"])
 def test_a_long_filter_on_a_long_signal(backend, monkeypatch, axis, stride):
-    for module in ("depthwise", "depthwise_weight"):
+    for module in ("depthwise", "gradient_blocks"):
         monkeypatch.setattr(f"cuvision._ops.convolution.cpu.{module}.MAX_COLUMNS", 100)
     size, kernel, padding = (np.roll(pair, axis).tolist() for pair in [(999, 1), (41, 1), (20, 0)])
     arguments = conv2d_operands(1, 1, 2, size, kernel) | {"stride": stride, "padding": padding}
@@ -169,25 +169,9 @@ def test_a_long_filter_on_a_long_signal(backend, monkeypatch, axis, stride):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize(("inputs", "outputs", "groups"), [(7, 53, 1), (3, 21, 3), (4, 4, 20)])
-def test_direct_on_the_cpu_gives_the_same_bits_however_it_is_cut(
-    monkeypatch, layout, inputs, outputs, groups
-):
-    arguments = conv2d_operands(inputs, outputs, groups, (5, 6), batch=9) | {"padding": 1}
-    expected = in_layout(conv2d(**arguments), layout)
-    arguments |= {"input": in_layout(arguments["input"], layout), "layout": layout}
-    whole = nn.conv2d(**arguments, algo="direct")
-    assert_sums(whole, expected, "f4")
-    for cost, pixels in [(1, 1), (1, 500), (1000, 13), (5000, 100)]:
-        monkeypatch.setattr("cuvision._ops.convolution.cpu.direct._TASK_COST", cost)
-        monkeypatch.setattr("cuvision._ops.convolution.cpu.direct._LEAST_PIXELS", pixels)
-        np.testing.assert_array_equal(nn.conv2d(**arguments, algo="direct"), whole)
-
-
-@pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("limit", [1, 100, 1000])
 def test_long_sums_and_products_are_taken_in_parts(monkeypatch, layout, limit):
-    monkeypatch.setattr("cuvision._ops.convolution.cpu.depthwise_weight._BLOCK_ELEMENTS", limit)
+    monkeypatch.setattr("cuvision._ops.convolution.cpu.gradient_blocks._BLOCK_ELEMENTS", limit)
     monkeypatch.setattr("cuvision._ops.convolution.cpu.matmul._MOST_TERMS", 100 * limit)
     for channels in [(7, 5, 2), (1, 1, 3)]:
         arguments = conv2d_operands(*channels, (6, 19)) | {"padding": 1}

@@ -10,11 +10,11 @@ from cuvision._core.allocation import aligned_empty
 from cuvision._core.dtypes import Array
 from cuvision._core.image_blocks import Block, blocks_of
 from cuvision._core.images import as_nchw
-from cuvision._core.staging import staged_output
 from cuvision._core.windows import POINTWISE
 from cuvision._cpu.threads import run_tasks, threads_for
 from cuvision._ops.convolution.cpu.deform_conv2d import column_sampler
-from cuvision._ops.convolution.cpu.pixel_tiles import arrange_filters, convolve_block
+from cuvision._ops.convolution.cpu.panels import arrange_filters, tile_shape
+from cuvision._ops.convolution.cpu.pixel_tiles import convolve_block
 from cuvision._ops.convolution.params import Convolution, Deformation
 
 _BLOCK_BYTES = 2 << 20
@@ -25,11 +25,12 @@ def deform_conv2d_fused(
 ) -> None:
     """Fill `out`. The images are dense, channels-last and of the compute type."""
     images, weight, _, size = convolution
-    filters, terms = arrange_filters(weight, bias, 1, images.dtype), weight[0].size
+    terms, tile = weight[0].size, tile_shape(len(weight), images.dtype)
+    filters, _ = arrange_filters(weight, bias, 1, tile, images.dtype)
     # The columns are an image with a channel for each term, and the filters are 1×1.
     filters = filters._replace(panels=filters.panels.reshape(1, -1, 1, terms, filters.lanes))
     threads = threads_for(0.03 * out.size * terms)
-    most_pixels = _BLOCK_BYTES // ((terms + len(weight)) * images.itemsize)
+    most_pixels = _BLOCK_BYTES // (terms * images.itemsize)
     pixels = max(min(most_pixels, -(-out[:, 0].size // threads)), 1)
 
     def worker(blocks: Iterator[Block]) -> None:
@@ -38,7 +39,6 @@ def deform_conv2d_fused(
             count, rows, length = block.lengths
             columns = memory[: count * rows * length].reshape(count, rows, length, terms)
             column_sampler(convolution, deformation, block, columns[None])(0, count * rows * length)
-            with staged_output(out[block], images.dtype) as target:
-                convolve_block(as_nchw(columns, True), POINTWISE, filters, target)
+            convolve_block(as_nchw(columns, True), POINTWISE, filters, out[block])
 
     run_tasks(worker, list(blocks_of(len(images), size, pixels)), threads)

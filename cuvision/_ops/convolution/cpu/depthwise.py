@@ -30,7 +30,7 @@ from cuvision._cpu.simd.memory import (
 from cuvision._cpu.simd.vectors import copies, fma_each, lane_numbers, splat
 from cuvision._cpu.threads import parallel_for, run_tasks, threads_for
 from cuvision._cpu.windows import for_each_block
-from cuvision._ops.convolution.cpu.pixel_tiles import arrange_depthwise, convolve_block, rolled_taps
+from cuvision._ops.convolution.cpu.depthwise_pixels import filter_pixels, rolled_taps
 from cuvision._ops.convolution.params import Convolution
 
 _LANES = MIN_BAND_LANES
@@ -92,8 +92,8 @@ def _convolve(images: Array, window: Window, weight: Array, bias: Array, out: Ar
         return
 
     def filter_block(source: Array, read: Block, target: Array, block: Block) -> None:
-        own = arrange_depthwise(weight[block.channels], bias[block.channels], window)
-        convolve_block(source, window.relative_to(read, block), own, target)
+        own = weight[block.channels], bias[block.channels]
+        filter_pixels(source, window.relative_to(read, block), *own, target)
 
     for_each_block(filter_block, images, window.input_block, out, cost)
 

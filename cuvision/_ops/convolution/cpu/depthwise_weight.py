@@ -4,12 +4,10 @@ One task sums each weight's terms, in a fixed order, so the thread count changes
 """
 
 import functools
-from collections.abc import Iterator
 
 import numpy as np
 
 from cuvision._core.dtypes import Array, compute_dtype_for
-from cuvision._core.image_blocks import blocks_of
 from cuvision._core.staging import copy_images
 from cuvision._core.windows import Window
 from cuvision._cpu.channel_vectors import lanes_for_partial, load_partial, store_partial
@@ -17,30 +15,13 @@ from cuvision._cpu.jit import DenseInput, DenseOutput, Input, Static, kernel
 from cuvision._cpu.row_bands import Banding, band_at, fill_slab, plan_slab
 from cuvision._cpu.simd.memory import load, load_scalar, store, zero_of
 from cuvision._cpu.simd.vectors import fma, lane_numbers, lane_sum, minimum, splat, where
-from cuvision._cpu.threads import PIECE_COST, parallel_for
+from cuvision._cpu.threads import parallel_for
 from cuvision._cpu.windows import columns_with_tap, staged
-from cuvision._ops.convolution.cpu.depthwise import MAX_COLUMNS, is_one_column
+from cuvision._ops.convolution.cpu.depthwise import is_one_column
+from cuvision._ops.convolution.cpu.gradient_blocks import gradient_blocks
 from cuvision._ops.convolution.params import Convolution
 
-_BLOCK_ELEMENTS = 1 << 23  # bounds the staged copies
 _TAP_COST = 0.06  # nanoseconds
-
-
-def gradient_blocks(
-    convolution: Convolution, grads: Array, item_cost: float
-) -> Iterator[tuple[Array, Window, Array]]:
-    """Cut a weight gradient's sum into (images, window, grads), by the shapes alone.
-
-    A kernel's least item of work takes `item_cost` nanoseconds for each pixel.
-    """
-    images, _, window, size = convolution
-    elements_per_pixel = max(images.size, grads.size) / grads[:, 0].size
-    pixels = int(min(PIECE_COST / item_cost, _BLOCK_ELEMENTS / elements_per_pixel))
-    for block in blocks_of(
-        len(images), size, min(pixels, MAX_COLUMNS) if size[1] > MAX_COLUMNS else pixels
-    ):
-        read = window.input_block(block, images.shape[2:])
-        yield images[read], window.relative_to(read, block), grads[block]
 
 
 def depthwise_weight_gradient(convolution: Convolution, grads: Array, out: Array) -> None:

@@ -17,10 +17,8 @@ from cuvision._cpu.simd.memory import load, local_array, splat_each, store, zero
 from cuvision._cpu.simd.vectors import copies, fma_each, lane_numbers, minimum, splat
 from cuvision._cpu.threads import parallel_for
 from cuvision._cpu.windows import columns_with_tap, staged
-from cuvision._ops.convolution.cpu.depthwise_weight import (
-    depthwise_weight_gradient,
-    gradient_blocks,
-)
+from cuvision._ops.convolution.cpu.depthwise_weight import depthwise_weight_gradient
+from cuvision._ops.convolution.cpu.gradient_blocks import gradient_blocks
 from cuvision._ops.convolution.cpu.panels import tile_shape
 from cuvision._ops.convolution.params import Convolution
 

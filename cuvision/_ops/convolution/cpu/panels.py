@@ -1,6 +1,8 @@
 """Filters in the order that the kernels read them: a panel for each vector of output channels."""
 
-import functools
+from typing import NamedTuple
+
+import numpy as np
 
 from cuvision._core.allocation import aligned_empty
 from cuvision._core.dtypes import Array, DType
@@ -8,41 +10,71 @@ from cuvision._core.staging import dense
 from cuvision._cpu.channel_vectors import read_tile
 from cuvision._cpu.jit import DenseInput, Output, Static, kernel
 from cuvision._cpu.simd.memory import clear, load, local_array, store, zero_of
-from cuvision._cpu.simd.vectors import minimum
+from cuvision._cpu.simd.target import register_bytes
+from cuvision._cpu.simd.vectors import all_lanes, minimum, splat
 from cuvision._cpu.threads import parallel_for
 
-_COST = 0.4  # nanoseconds per weight
+_COST = 0.3  # nanoseconds per weight
 _TILE = 128  # weights of each filter that are transposed at a time
+
+
+class Filters(NamedTuple):
+    panels: DenseInput  # [groups, vectors of outputs, taps, inputs of a group, lanes]
+    bias: DenseInput  # [groups, vectors of outputs, lanes]
+    pixels: Static  # in a tile
+    lanes: Static
+
+
+def arrange_filters(
+    weight: Array, bias: Array | None, groups: int, tile: tuple[int, int], dtype: DType
+) -> tuple[Filters, bool]:
+    """The filters for tiles of the shape `tile`, and whether all their weights are finite."""
+    outputs, (pixels, lanes) = len(weight) // groups, tile
+    panels, is_finite = panels_of(weight, groups, lanes, dtype, is_tap_major=True)
+    biases = np.zeros((groups, panels.shape[1] * lanes), dtype)
+    if bias is not None:
+        biases[:, :outputs] = bias.reshape(groups, outputs)
+    return Filters(panels, biases.reshape(groups, -1, lanes), pixels, lanes), is_finite
 
 
 def tile_shape(outputs: int, dtype: DType) -> tuple[int, int]:
     """The (rows, lanes) of the sums that a kernel keeps in registers, for a group of `outputs`.
 
-    Six rows of two AVX2 registers leave four for the operands. Few outputs take one register.
+    Six rows of the widest vector fill three quarters of the registers, and leave the rest for the
+    operands. A narrower vector is taken where the widest would be a fifth empty.
     """
-    narrow = 32 // dtype.itemsize
-    return (8, narrow) if outputs <= narrow else (6, 2 * narrow)
+    narrowest = 32 // dtype.itemsize
+    lanes = widest = narrowest * (8 if register_bytes() == 64 else 2)
+    while lanes > narrowest and -outputs % lanes > max(outputs // 4, lanes // 2 - 1):
+        lanes //= 2
+    return 6 if lanes == widest else 8, lanes
 
 
-def panels_of(weight: Array, groups: int, lanes: int, dtype: DType, is_tap_major: bool) -> Array:
-    """The filters as [groups, vectors of outputs, inputs, taps, lanes], padded with zeros.
+def panels_of(
+    weight: Array, groups: int, lanes: int, dtype: DType, is_tap_major: bool
+) -> tuple[Array, bool]:
+    """The filters as [groups, vectors of outputs, inputs, taps, lanes], and whether all are finite.
 
-    With `is_tap_major`, the axes of the inputs and the taps change places.
+    They are padded with zeros. With `is_tap_major`, the axes of the inputs and taps change places.
     """
     outputs, inputs, taps = len(weight) // groups, weight.shape[1], weight[0, 0].size
     terms = (taps, inputs) if is_tap_major else (inputs, taps)
     panels = aligned_empty((groups, -(-outputs // lanes), *terms, lanes), dtype)
     source = dense(weight, dtype).reshape(groups, outputs, -1)
-    target = panels.swapaxes(2, 3) if is_tap_major else panels
-    work = functools.partial(_fill_panels, source, target, lanes)
-    parallel_for(work, 0, groups * panels.shape[1], _COST * panels.size)
-    return panels
+    target, findings = panels.swapaxes(2, 3) if is_tap_major else panels, []
+
+    def fill(start: int, stop: int) -> None:
+        findings.append(_fill_panels(source, target, lanes, start, stop))
+
+    parallel_for(fill, 0, groups * panels.shape[1], _COST * panels.size)
+    return panels, all(findings)
 
 
 @kernel
-def _fill_panels(weight: DenseInput, panels: Output, lanes: Static, start: int, stop: int) -> None:
+def _fill_panels(weight: DenseInput, panels: Output, lanes: Static, start: int, stop: int) -> bool:
+    """Fill panels [start, stop). Return whether their weights are finite."""
     _, outputs, terms = weight.shape
-    tile = local_array(zero_of(weight), (_TILE, lanes))
+    tile, zeros = local_array(zero_of(weight), (_TILE, lanes)), splat(zero_of(weight), lanes)
     for panel in range(start, stop):
         group, vector = divmod(panel, panels.shape[1])
         filters, input, tap = minimum(outputs - vector * lanes, lanes), 0, 0
@@ -53,5 +85,8 @@ def _fill_panels(weight: DenseInput, panels: Output, lanes: Static, start: int, 
             at = ((group * outputs + vector * lanes) * terms + first) * weight.itemsize
             read_tile(weight, at, (count, filters), tile, lanes)
             for term in range(count):
-                store(panels, (group, vector, input, tap, 0), load(tile, (term, 0), lanes))
+                weights = load(tile, (term, 0), lanes)
+                store(panels, (group, vector, input, tap, 0), weights)
+                zeros += weights * 0  # NaN for a weight that is not finite
                 input, tap = (input, tap + 1) if tap + 1 < panels.shape[3] else (input + 1, 0)
+    return bool(all_lanes(zeros == 0))

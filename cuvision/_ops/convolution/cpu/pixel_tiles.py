@@ -1,239 +1,152 @@
-"""The direct kernel for channels-last images: a tile of pixels by a vector of output channels.
+"""The direct kernel: it sums a tile of pixels by a vector of output channels in registers.
 
 It is a matrix product that reads each window where it lies, through a table of offsets.
 """
 
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from cuvision._core.allocation import CACHE_LINE
-from cuvision._core.dtypes import INDEX, Array, DType
+from cuvision._core.dtypes import INDEX, Array
 from cuvision._core.windows import Window
-from cuvision._cpu.channel_vectors import store_partial
-from cuvision._cpu.jit import (
-    DenseInput,
-    DenseOutput,
-    Input,
-    Output,
-    Static,
-    chooser,
-    inline,
-    kernel,
-)
+from cuvision._cpu.channel_vectors import write_tile
+from cuvision._cpu.jit import DenseOutput, Input, Output, inline, kernel
 from cuvision._cpu.simd.memory import (
-    correlate,
     load,
-    load_each,
+    load_fields,
     load_scalar,
     local_array,
     prefetch,
     splat_each,
-    store,
+    store_fields,
+    zero_of,
 )
-from cuvision._cpu.simd.vectors import all_lanes, copies, fma_each, lane_numbers, maximum, minimum
-from cuvision._cpu.windows import Taps, column_taps, row_taps
-from cuvision._ops.convolution.cpu.panels import panels_of, tile_shape
+from cuvision._cpu.simd.vectors import copies, fma_each, maximum, minimum
+from cuvision._ops.convolution.cpu.panels import Filters
+from cuvision._ops.convolution.cpu.rectangles import (
+    CHUNK,
+    READ,
+    WRITE,
+    Runs,
+    fill_term_offsets,
+    first_rectangle,
+    list_pixels,
+    next_rectangle,
+    pixels_in,
+    terms_inside,
+)
+from cuvision._ops.convolution.cpu.row_tiles import convolve_rows
 
-# Pixels that meet one panel of filters before the next panel is read. Tiles of 6 and 8 divide it.
-CHUNK = 96
-_READ, _WRITE = range(2)
-_STRIP_BYTES = 4096  # the width of a strip of a depthwise result
+_PASS_BYTES = 128 << 10  # of a panel; all of a chunk's tiles use this part while it is in the cache
 
-# The terms of a window that are on the image: (first term, runs, terms between runs, run length).
-_Runs: TypeAlias = tuple[int, int, int, int]
-
-
-class Filters(NamedTuple):
-    panels: DenseInput  # [groups, vectors of outputs, taps, inputs of a group, lanes]
-    bias: DenseInput  # [groups, vectors of outputs, lanes]
-    pixels: Static  # in a tile
-    lanes: Static
-    is_depthwise: Static  # then there is one panel, [1, 1, taps, 1, channels], and one bias
-    rolled: Static  # see `rolled_taps`
-
-    def for_channels(self, channels: slice, outputs: int) -> "Filters":
-        """`channels` are whole groups of `outputs`, or whole vectors of one group."""
-        group, first = divmod(channels.start, outputs)
-        count = channels.stop - channels.start
-        vectors = slice(first // self.lanes, -(-(first + count) // self.lanes))
-        part = slice(group, -(-channels.stop // outputs)), vectors
-        return Filters(self.panels[part], self.bias[part], *self[2:])
-
-
-def arrange_filters(weight: Array, bias: Array | None, groups: int, dtype: DType) -> Filters:
-    outputs = len(weight) // groups
-    pixels, lanes = tile_shape(outputs, dtype)
-    panels = panels_of(weight, groups, lanes, dtype, is_tap_major=True)
-    biases = np.zeros((groups, panels.shape[1] * lanes), dtype)
-    if bias is not None:
-        biases[:, :outputs] = bias.reshape(groups, outputs)
-    return Filters(panels, biases.reshape(groups, -1, lanes), pixels, lanes, False, 1)
-
-
-def rolled_taps(taps: int, stride: int, dilation: int) -> int:
-    """How many of a depthwise filter's taps along an axis go to `correlate` at once, or else 1.
-
-    It applies where a pixel's next tap is also the next pixel's tap, and the weights fit registers.
-    """
-    return taps if stride == dilation and taps in (3, 5, 7) else 1
-
-
-def arrange_depthwise(weight: Array, bias: Array, window: Window) -> Filters:
-    """`weight` is [channels, taps]. Both arrays are of the compute type."""
-    panel = np.ascontiguousarray(weight.T)[None, None, :, None]
-    lanes = min(32 // weight.itemsize, len(weight))
-    rolled = rolled_taps(window.columns, window.column_stride, window.column_dilation)
-    return Filters(panel, bias[None, None], 8, lanes, True, rolled)
+# (the list of pixels, their number, their sums for one vector of outputs)
+_Chunk: TypeAlias = tuple[Array, int, Array]
 
 
 def convolve_block(images: Array, window: Window, filters: Filters, out: Array) -> None:
-    """Convolve staged images on the calling thread, skipping the taps in the padding."""
-    term_offsets = np.empty(filters.panels[0, 0, ..., 0].size, INDEX)
-    _convolve(images, window, filters, term_offsets, out)
+    """Convolve on the calling thread, skipping the taps in the padding.
+
+    `images` are of the compute type. Both they and `out` may have any strides.
+    """
+    _, _, taps, inputs, _ = filters.panels.shape
+    term_offsets = np.empty(taps * inputs, INDEX)
+    widest = convolve_rows(images, window, filters, term_offsets, out)
+    _convolve(images, window, filters, term_offsets, widest, out)
 
 
 @kernel
 def _convolve(
-    images: Input, window: Window, filters: Filters, term_offsets: DenseOutput, out: Output
+    images: Input,
+    window: Window,
+    filters: Filters,
+    term_offsets: DenseOutput,
+    widest: int,
+    out: Output,
 ) -> None:
-    """Cut the result into rectangles whose windows have the same taps on the image.
-
-    A rectangle's pixels are listed in chunks, across rows and images, so that a narrow one fills
-    its tiles too. `term_offsets` is workspace, for where each term of a window lies.
-    """
-    (count, _, rows, columns), (_, _, taps, inputs, _) = out.shape, filters.panels.shape
-    for tap in range(taps):
-        ky, kx = divmod(tap, window.columns)
-        at = _offset_of(images, 0, ky * window.row_dilation, kx * window.column_dilation)
-        for input in range(inputs):
-            store(term_offsets, (tap * inputs + input,), at + input * images.itemsize)
-    offsets, widest = local_array(0, (2, CHUNK)), columns
-    if filters.is_depthwise:  # go down narrow strips, so that the rows above are in the L1 cache
-        widest = maximum(_STRIP_BYTES // (out.shape[1] * out.itemsize) // filters.pixels, 1)
-        widest *= filters.pixels
-    first_row = 0
-    while first_row < rows:
-        down, row_stop = row_taps(window, first_row, images), first_row + 1
-        while row_stop < rows and row_taps(window, row_stop, images)[1:] == down[1:]:
-            row_stop += 1
-        first = 0
-        while first < columns:
-            across, end = column_taps(window, first, images), first + 1
-            stop = minimum(first + widest, columns)
-            while end < stop and column_taps(window, end, images)[1:] == across[1:]:
-                end += 1
-            terms = _terms_inside(window, down, across, inputs)
-            image, row, column = 0, first_row, first
-            while image < count:
-                listed = 0
-                while listed < CHUNK and image < count:
-                    y = row * window.row_stride - window.top
-                    x = column * window.column_stride - window.left
-                    store(offsets, (_READ, listed), _offset_of(images, image, y, x))
-                    store(offsets, (_WRITE, listed), _offset_of(out, image, row, column))
-                    listed, column = listed + 1, column + 1
-                    if column == end:
-                        row, column = row + 1, first
-                    if row == row_stop:
-                        image, row = image + 1, first_row
-                for spare in range(listed, minimum(listed + filters.pixels, CHUNK)):
-                    for side in (_READ, _WRITE):  # the last tile is filled up with the first pixel
-                        store(offsets, (side, spare), load_scalar(offsets, (side, 0)))
-                multiply = _multiplier_for(filters.is_depthwise)
-                multiply(images, window, term_offsets, terms, offsets, listed, filters, out)
-            first = end
-        first_row = row_stop
-
-
-@inline
-def _terms_inside(window: Window, down: Taps, across: Taps, inputs: int) -> _Runs:
-    step, length = window.columns * inputs, (across[2] - across[1]) * inputs
-    first, count = down[1] * step + across[1] * inputs, down[2] - down[1]
-    return (first, 1, step, count * length) if length == step else (first, count, step, length)
-
-
-@inline
-def _offset_of(images: Array, image: int, y: int, x: int) -> int:
-    return int(image * images.strides[0] + y * images.strides[2] + x * images.strides[3])
+    """Fill the rectangles of up to `widest` columns. `term_offsets` is workspace."""
+    (_, _, rows, columns), (groups, vectors, _, inputs, _) = out.shape, filters.panels.shape
+    outputs, lanes = out.shape[1] // groups, filters.lanes
+    fill_term_offsets(images, window, inputs, term_offsets)
+    offsets, sums = local_array(0, (2, CHUNK)), local_array(zero_of(images), (CHUNK, lanes))
+    rectangle = first_rectangle(images, window, out, columns)
+    while rectangle[0] < rows:
+        terms, width = terms_inside(images, window, rectangle, inputs), rectangle[3] - rectangle[2]
+        for start in range(0, pixels_in(rectangle, out) if width <= widest else 0, CHUNK):
+            listed = list_pixels(images, window, out, rectangle, start, offsets)
+            chunk = offsets, listed, sums
+            for panel in range(groups * vectors):
+                group, vector = divmod(panel, vectors)
+                first = group * outputs + vector * lanes
+                results = out[:, first : minimum(first + lanes, (group + 1) * outputs)]
+                _multiply(images, term_offsets, terms, filters, (group, vector), chunk, results)
+                _write(chunk, width - start % width, width, results, lanes)
+        rectangle = next_rectangle(images, window, out, rectangle, columns)
 
 
 @inline
 def _multiply(
-    images: Array, window: Window, term_offsets: Array, terms: _Runs, offsets: Array, listed: int,
-    filters: Filters, out: Array,
+    images: Array, term_offsets: Array, terms: Runs, filters: Filters, which: tuple[int, int],
+    chunk: _Chunk, results: Array,
 ) -> None:  # fmt: skip
-    """Compute the `listed` pixels, whose windows and results are at the byte `offsets`."""
-    panels, bias, pixels, lanes, _, _ = filters
+    """Fill the chunk's sums from one panel. `which` is its (group, vector).
+
+    Between them, the tiles of a pass prefetch the next pass's weights. But 1×1 filters use a pixel
+    so briefly that their first panel waits for the images, so it prefetches the pixels ahead.
+    """
+    (panels, bias, pixels, lanes), (group, vector) = filters, which
+    (offsets, listed, sums), (_, _, taps, inputs, _) = chunk, panels.shape
     first_term, runs, run_step, run_length = terms
-    groups, vectors, _, inputs, _ = panels.shape
-    outputs, size = out.shape[1] // groups, images.itemsize
-    for group in range(groups):
-        for vector in range(vectors):
-            panel = group * panels.strides[0] + vector * panels.strides[1]
-            channel, remaining = group * outputs + vector * lanes, outputs - vector * lanes
-            for tile in range(0, listed, pixels):
-                shifts = load(offsets, (_READ, tile), pixels) + group * inputs * size
-                for pixel in range(pixels):
-                    prefetch(out, load_scalar(offsets, (_WRITE, tile + pixel)) + channel * size)
+    panel = group * panels.strides[0] + vector * panels.strides[1]
+    term_bytes, fetches_pixels = lanes * sums.itemsize, taps == 1 and vector == 0
+    pace = pixels * sums.itemsize if fetches_pixels else pixels * term_bytes // CHUNK
+    for first in range(0, taps * inputs, _PASS_BYTES // term_bytes):
+        stop = minimum(first + _PASS_BYTES // term_bytes, taps * inputs)
+        for tile in range(0, listed, pixels):
+            shifts = load(offsets, (READ, tile), pixels) + group * inputs * images.strides[1]
+            if first:
+                totals = load_fields(sums, (tile, 0), pixels, lanes)
+            else:
                 totals = copies(load(bias, (group, vector, 0), lanes), pixels)
-                for run in range(runs):
-                    first = first_term + run * run_step
-                    for term in range(first, first + run_length):
-                        at = load_scalar(term_offsets, (term,))
-                        weights = load(panels, panel + term * lanes * size, lanes)
-                        totals = fma_each(splat_each(images, at, shifts, lanes), weights, totals)
-                for pixel, total in enumerate(totals):
-                    at = load_scalar(offsets, (_WRITE, tile + pixel)) + channel * size
-                    store_partial(out, at, remaining, total, lanes)
+                _prefetch_results(results, offsets, tile, pixels)
+            ahead = panel + stop * term_bytes + tile // pixels * (stop - first) * pace
+            if fetches_pixels:
+                ahead = load_scalar(offsets, (READ, tile)) + (2 * inputs + first) * pace
+            for run in range(runs):
+                begin = first_term + run * run_step
+                for term in range(maximum(begin, first), minimum(begin + run_length, stop)):
+                    at = load_scalar(term_offsets, (term,))
+                    weights = load(panels, panel + term * term_bytes, lanes)
+                    totals = fma_each(splat_each(images, at, shifts, lanes), weights, totals)
+                    if term_bytes > 2 * CACHE_LINE:  # a narrower tile has no cycle to spare
+                        if fetches_pixels:
+                            prefetch(images, ahead)
+                        else:
+                            prefetch(panels, ahead)
+                        ahead += pace
+            store_fields(sums, (tile, 0), totals)
 
 
 @inline
-def _multiply_depthwise(
-    images: Array, window: Window, term_offsets: Array, terms: _Runs, offsets: Array, listed: int,
-    filters: Filters, out: Array,
-) -> None:  # fmt: skip
-    """As `_multiply`. This is bound by memory, so it takes each pixel's channels in order."""
-    weight, bias, pixels, lanes, _, rolled = filters
-    first_term, runs, run_step, run_length = terms
-    channels, size = out.shape[1], images.itemsize
-    has_whole_rows = rolled > 1 and runs == 1 and run_length >= rolled
-    step, tap_step = window.column_dilation * images.strides[3], weight.strides[2]
-    row_of_weights = lane_numbers(rolled) * tap_step
-    last_tap = load_scalar(term_offsets, (len(term_offsets) - 1,))
-    spread = minimum(window.column_stride, 2)  # bytes of input to fetch for each byte of result
-    for tile in range(0, listed, pixels):
-        reads, read = load(offsets, (_READ, tile), pixels), load_scalar(offsets, (_READ, tile))
-        write = load_scalar(offsets, (_WRITE, tile))
-        is_rolling = has_whole_rows and all_lanes(reads == lane_numbers(pixels) * step + read)
-        for next_channel in range(0, channels, lanes):
-            # Fetch the tile below in memory order, as fast as this one is used.
-            share, done = pixels * lanes * size, next_channel * pixels * size
-            _prefetch_bytes(out, write + out.strides[2] + done, share)
-            for row in range(1, minimum(window.row_stride, 2) + 1):
-                at = read + last_tap + row * images.strides[2] + done * spread
-                _prefetch_bytes(images, at, share * spread)
-            shift = minimum(next_channel, channels - lanes) * size  # the last vector may overlap
-            totals = copies(load(bias, shift, lanes), pixels)
-            if is_rolling:
-                for tap in range(first_term, first_term + run_length, rolled):
-                    weights = load_each(weight, tap * tap_step + shift, row_of_weights, lanes)
-                    at = read + shift + load_scalar(term_offsets, (tap,))
-                    totals = correlate(images, at, step, weights, totals)
-            for run in range(0 if is_rolling else runs):
-                first = first_term + run * run_step
-                for tap in range(first, first + run_length):
-                    at = shift + load_scalar(term_offsets, (tap,))
-                    factor = load(weight, tap * tap_step + shift, lanes)
-                    totals = fma_each(load_each(images, at, reads, lanes), factor, totals)
-            for pixel, total in enumerate(totals):
-                store(out, load_scalar(offsets, (_WRITE, tile + pixel)) + shift, total)
+def _prefetch_results(results: Array, offsets: Array, tile: int, pixels: int) -> None:
+    """Fetch a tile's share of the chunk's results.
+
+    Pixel p fetches the channels that equal p modulo 16. That reaches each cache line of float32
+    once, whether the channels or the pixels are adjacent.
+    """
+    for pixel in range(tile, tile + pixels):
+        channel = pixel & 15
+        while channel < results.shape[1]:
+            prefetch(results, load_scalar(offsets, (WRITE, pixel)) + channel * results.strides[1])
+            channel += 16
 
 
 @inline
-def _prefetch_bytes(array: Array, start: int, size: int) -> None:
-    for at in range(start, start + size, CACHE_LINE):
-        prefetch(array, at)
-
-
-_multiplier_for = chooser({False: _multiply, True: _multiply_depthwise})
+def _write(chunk: _Chunk, first_width: int, width: int, results: Array, lanes: int) -> None:
+    """Copy the chunk's sums to `results`. Its first row has `first_width` pixels at most."""
+    offsets, listed, sums = chunk
+    start, stop = 0, first_width
+    while start < listed:
+        size = minimum(stop, listed) - start, results.shape[1]
+        write_tile(sums[start:], size, results, load_scalar(offsets, (WRITE, start)), lanes)
+        start, stop = stop, stop + width

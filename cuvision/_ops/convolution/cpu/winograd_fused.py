@@ -15,6 +15,7 @@ from cuvision._core.staging import staged_output
 from cuvision._cpu.channel_vectors import load_partial, store_partial
 from cuvision._cpu.jit import DenseInput, DenseOutput, inline, kernel
 from cuvision._cpu.simd.memory import load, load_fields, load_scalar, splat_each, store, zero_of
+from cuvision._cpu.simd.target import register_bytes
 from cuvision._cpu.simd.vectors import Vector, copies, fma, fma_each, lane_numbers, minimum, splat
 from cuvision._cpu.threads import run_tasks, threads_for
 from cuvision._cpu.windows import staged
@@ -29,7 +30,8 @@ from cuvision._ops.convolution.winograd_tables import (
     tile_grid,
 )
 
-_ACCUMULATORS = 6  # tiles that are multiplied at once; their sums take 12 of AVX2's 16 registers
+# Tiles that are multiplied at once: their sums take 12 of AVX2's registers, or 8 of AVX-512's.
+_ACCUMULATORS = 8 if register_bytes() == 64 else 6
 _PANEL_INPUTS = 128  # input channels in each partial sum, which limits the rounding error
 _BLOCK_BYTES, _ALL_BLOCKS_BYTES = 3 << 20, 54 << 20
 _MIN_TILES = 48  # to repay transforming the filters, which each block does anew
@@ -38,7 +40,7 @@ _MIN_TILES = 48  # to repay transforming the filters, which each block does anew
 def winograd_fused(convolution: Convolution, bias: Array | None, out: Array) -> None:
     images, weight, window, size = convolution
     compute_dtype, (outputs, inputs) = compute_dtype_for(out.dtype), weight.shape[:2]
-    filters = panels_of(weight, 1, LANES, compute_dtype, is_tap_major=False)[0]
+    (filters,), _ = panels_of(weight, 1, LANES, compute_dtype, is_tap_major=False)
     matrix = filter_matrix(compute_dtype)
     wanted = threads_for(0.06 * out.size * inputs + 0.4 * (images.size + out.size))
     tasks, threads = _make_tasks(convolution, compute_dtype, wanted)

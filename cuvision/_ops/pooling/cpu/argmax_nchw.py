@@ -4,6 +4,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from cuvision._core.allocation import CACHE_LINE
 from cuvision._core.dtypes import Array
 from cuvision._core.windows import Window
 from cuvision._cpu.jit import DenseInput, DenseOutput, Input, Output, inline, kernel
@@ -11,15 +12,15 @@ from cuvision._cpu.row_bands import (
     MAX_BAND_LANES,
     MIN_BAND_LANES,
     ROWS,
+    Band,
     Banding,
     SlabLayout,
     band_at,
     fill_slab,
-    load_rows,
     plan_slab,
-    prefetch_next,
+    start_of_row,
 )
-from cuvision._cpu.simd.memory import load_scalar, store, zero_of
+from cuvision._cpu.simd.memory import load, load_scalar, prefetch, store, zero_of
 from cuvision._cpu.simd.vectors import Vector, cast, lane_numbers, mask_bits, minimum, splat, where
 from cuvision._cpu.threads import parallel_for
 from cuvision._cpu.windows import column_taps, row_taps
@@ -68,6 +69,25 @@ def argmax_planes(images: Array, argmax: PlaneArgmax, maxima: Array, indices: Ar
 
 
 @inline
+def _load_rows(slab: Array, window: Window, at: int, lanes: int) -> tuple[Vector, ...]:
+    """Load one tap for `ROWS` result rows. Rows past the band's end hold unspecified values."""
+    step = window.row_stride * slab.strides[0]
+    first, second = load(slab, at, lanes), load(slab, at + step, lanes)
+    return first, second, load(slab, at + 2 * step, lanes), load(slab, at + 3 * step, lanes)
+
+
+@inline
+def _prefetch_next(images: Array, window: Window, band: Band, row: int, column: int) -> None:
+    """Prefetch part of the next band's input, so that memory is busy while this band computes."""
+    _, _, first, end = band
+    y = (row + end - first) * window.row_stride + (window.rows - 1) * window.row_dilation
+    lines = ROWS * minimum(window.row_stride * window.column_stride, 4)
+    at = start_of_row(images, band, y - window.top) + column * lines * images.itemsize
+    for line in range(lines):
+        prefetch(images, at + line * CACHE_LINE)
+
+
+@inline
 def _update_max(running: RunningMax, values: Vector, offset: int) -> RunningMax:
     """Update the running maximum with one tap. The first of equal values wins, or the last NaN."""
     wins = (values > running[0]) | (values != values)
@@ -106,12 +126,12 @@ def _argmax_bands(
             line = (row - first_row) * window.row_stride * slab.strides[0]
             for next_column in range(0, columns, _LANES):
                 if next_column % MAX_BAND_LANES == 0:
-                    prefetch_next(images, window, band, row, next_column)
+                    _prefetch_next(images, window, band, row, next_column)
                 column = minimum(next_column, columns - _LANES)
                 a = b = c = d = initial
                 for tap in range(len(tap_offsets)):
                     at = line + column * slab.itemsize + load_scalar(tap_offsets, (tap,))
-                    values = load_rows(slab, window, at, _LANES)
+                    values = _load_rows(slab, window, at, _LANES)
                     offset = load_scalar(index_offsets, (tap,))
                     a, b = _update_max(a, values[0], offset), _update_max(b, values[1], offset)
                     c, d = _update_max(c, values[2], offset), _update_max(d, values[3], offset)

@@ -115,7 +115,7 @@ def _mean_backward(grads: Array, window: Window, divisor: Divisor, out: Array) -
 
 @np.errstate(all="ignore")
 def _mean_backward_as_sum(grads: Array, window: Window, divisors: Array, out: Array) -> None:
-    """Sum the windows that cover each pixel as the forward sums pixels: down, and then across.
+    """Sum the windows that cover each pixel as the forward sums pixels, one axis at a time.
 
     With zeros between the gradients in place of the stride, they are a window of stride 1.
     """
