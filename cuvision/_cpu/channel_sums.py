@@ -53,7 +53,7 @@ class Flattening(NamedTuple):
         return dense(images, dtype).reshape(self.shape)
 
     @property
-    def has_short_planes(self) -> bool:
+    def has_small_planar_channels(self) -> bool:
         """Whether `moments` sums a planar channel in one part. Such a channel fits the cache."""
         return not self.is_channels_last and self.shape[0] * self.shape[2] < 2 * _PART_SIZE
 
@@ -133,11 +133,11 @@ def _sum_planes(
 ) -> None:
     for item in range(start, stop):
         part, channel = divmod(item, values.shape[1])
-        sum_plane(values, grads, centres, sums[part], (channel, part, len(sums)), num_sums, lanes)
+        sum_channel(values, grads, centres, sums[part], (channel, part, len(sums)), num_sums, lanes)
 
 
 @inline
-def sum_plane(
+def sum_channel(
     values: Array, grads: Array, centres: Array, sums: Array, share: tuple[int, int, int],
     num_sums: int, lanes: int,
 ) -> None:  # fmt: skip

@@ -128,6 +128,27 @@ def test_warmups_defaults_cover_the_pipelines_of_the_guides():
     assert " passed" in run_python(code, CUVISION_NUM_THREADS="1").splitlines()[-1]
 
 
+def test_warmup_covers_layers_of_any_multiple_of_32_channels():
+    code = """
+        import numpy as np, cuvision
+        from cuvision import nn
+        from cuvision.__main__ import main
+        from cuvision._cpu.cache import KernelCache
+        ops = "conv2d", "conv2d_backward", "batch_norm", "batch_norm_backward", "deform_conv2d"
+        assert main(["warmup", *ops, "--backend", "cpu"]) == 0
+        KernelCache.load_overload = None
+        for channels, side in (32, 370), (64, 40), (96, 40), (160, 12), (256, 12):
+            images = np.ones((1, channels, side, side), "f4")
+            weight = np.ones((channels, channels, 3, 3), "f4")
+            nn.conv2d_backward(nn.conv2d(images, weight), images, weight)
+            result = nn.batch_norm(images, None, None, training=True)
+            nn.batch_norm_backward(result, images, None, None, training=True)
+            cuvision.deform_conv2d(images, images[:, :18], weight, padding=1)
+        print("covered")
+    """
+    assert run_python(code, CUVISION_NUM_THREADS="1").endswith("covered")
+
+
 def test_no_worker_outlives_a_warmup_that_is_killed(tmp_path):
     command = [sys.executable, "-m", "cuvision", "warmup", "--backend", "cpu"]
     settings = {"CUVISION_CACHE_DIR": str(tmp_path), "CUVISION_NUM_THREADS": "2"}

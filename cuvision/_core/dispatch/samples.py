@@ -6,7 +6,7 @@ import numpy as np
 
 from cuvision._core.dtypes import PIXEL_INTEGERS, Array, DType, compute_dtype_for
 
-CHANNELS = 32  # any multiple of this reaches the same kernels
+CHANNELS = 32  # the samples reach the kernels of every multiple of this
 SIDE = 16
 
 

@@ -22,8 +22,8 @@ CPU
     instead. For the weight's gradient, input channels take the place of pixels.
 "direct", with depthwise filters
     Planes are filtered eight vectors of columns at a time, from padded rows that are de-interleaved
-    by the stride. Channels-last or narrow images take the general kernel's walk, with a vector of
-    channels by eight pixels. Where neighbouring windows share taps, each is loaded once.
+    by the stride. Channels-last or narrow images take a vector of channels by eight pixels at a
+    time. Where neighbouring windows share taps, each is loaded once.
 "gemm"
     Each block's windows are copied into columns, which BLAS multiplies by the filters.
 "winograd"

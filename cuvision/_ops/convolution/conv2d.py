@@ -210,5 +210,8 @@ def _with_each_algorithm(data: SampleData, *algo_arguments: str) -> Iterator[Arg
     operands = data.images(side=8), data.values(CHANNELS, CHANNELS, 3, 3), data.values(CHANNELS)
     for algo in ("direct", "gemm", "winograd"):
         yield arguments(*operands, 1, 1, **dict.fromkeys(algo_arguments, algo), layout=data.layout)
+    # With AVX-512, twice the channels take a wider tile.
+    wide = data.images(2 * CHANNELS, 4, 1), data.values(2 * CHANNELS, 2 * CHANNELS, 1, 1)
+    yield arguments(*wide, **dict.fromkeys(algo_arguments, "direct"), layout=data.layout)
     depthwise = data.images(side=32, count=1), data.values(CHANNELS, 1, 3, 3)
     yield arguments(*depthwise, padding=1, groups=CHANNELS, layout=data.layout)

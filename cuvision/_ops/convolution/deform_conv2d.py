@@ -277,3 +277,5 @@ def _samples(data: SampleData) -> Iterator[Arguments]:
     yield arguments(images, offset, weight, bias, mask=mask, **options)
     # On the CPU, a result this wide takes the fused kernel.
     yield arguments(data.images(), data.images(18), weight, **options)
+    # With AVX-512, twice the outputs take a wider tile.
+    yield arguments(images, offset, data.values(2 * CHANNELS, CHANNELS, 3, 3), **options)

@@ -2,13 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from cuvision._core.devices import backend_for
 from cuvision._core.dtypes import Array
+from cuvision._core.image_blocks import ALL, Block
 from cuvision._core.staging import clear
 from cuvision._core.windows import Window
 from cuvision._ops.convolution import gemm
@@ -55,26 +56,31 @@ def input_gradient(convolution: Convolution, grads: Array, out: Array) -> None:
 
 
 def weight_gradient(convolution: Convolution, grads: Array, out: Array) -> None:
-    if type(grads) is np.ndarray and any(map(_needs_gemm, _borders(convolution, grads))):
+    if _needs_gemm(grads, _borders(convolution)):
         gemm.weight_gradient(convolution, grads, out)
     else:
         backend_for(out, "convolution.direct_weight").conv2d_direct_weight(convolution, grads, out)
 
 
-def _borders(convolution: Convolution, grads: Array) -> list[Array]:
-    """The parts of `grads` whose windows reach into the padding."""
-    rows, columns = convolution.interior
-    above, below = grads[:, :, : rows.start], grads[:, :, rows.stop :]
-    return [above, below, grads[..., : columns.start], grads[..., columns.stop :]]
+def _borders(convolution: Convolution) -> list[Block]:
+    """The parts of the result whose windows reach into the padding."""
+    (rows, columns), whole = convolution.interior, Block(ALL, ALL, ALL, ALL)
+    return [
+        whole._replace(rows=slice(rows.start)),
+        whole._replace(rows=slice(rows.stop, None)),
+        whole._replace(columns=slice(columns.start)),
+        whole._replace(columns=slice(columns.stop, None)),
+    ]
 
 
-def _needs_gemm(factors: Array) -> bool:
-    """Whether `factors` are on the CPU and hold a NaN or an infinity.
+def _needs_gemm(factors: Array, parts: Sequence[Block | slice] = (ALL,)) -> bool:
+    """Whether `factors` are on the CPU, and their `parts` hold a NaN or an infinity.
 
-    The CPU's depthwise kernels and weight gradients either skip a tap in the padding or multiply it
-    by zero, depending on the layout. The two agree only if the other factor is finite.
+    For a gradient, some CPU kernels skip a tap in the padding and others multiply it by zero. The
+    two agree only if the other factor is finite.
     """
-    return type(factors) is np.ndarray and not np.isfinite(factors).all()
+    is_on_cpu = type(factors) is np.ndarray
+    return is_on_cpu and not all(np.isfinite(factors[part]).all() for part in parts)
 
 
 def reversed_filters(convolution: Convolution) -> Array:

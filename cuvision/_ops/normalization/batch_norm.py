@@ -291,3 +291,6 @@ def _samples(data: SampleData) -> Iterator[Arguments]:
     images, values = data.images(side=32, count=1), data.values(CHANNELS)
     yield arguments(images, values, values * values, values, values, layout=data.layout)
     yield arguments(images, None, None, values, values, training=True, layout=data.layout)
+    # On the CPU, the backward of a channel that is too large for the cache takes other kernels.
+    large = data.images(channels=1, side=364, count=1)
+    yield arguments(large, None, None, values[:1], values[:1], training=True, layout=data.layout)

@@ -31,7 +31,9 @@ def test_direct_on_the_cpu_gives_the_same_bits_however_it_is_cut(
     for cost, pixels in [(1, 1), (1, 500), (1000, 13), (5000, 100)]:
         monkeypatch.setattr("cuvision._ops.convolution.cpu.direct._TASK_COST", cost)
         monkeypatch.setattr("cuvision._ops.convolution.cpu.direct._LEAST_PIXELS", pixels)
-        np.testing.assert_array_equal(nn.conv2d(**arguments, algo="direct"), whole)
+        for limit in (0, 1 << 30):  # the threads share the filters, or arrange their own
+            monkeypatch.setattr("cuvision._ops.convolution.cpu.direct._OWN_FILTERS_BYTES", limit)
+            np.testing.assert_array_equal(nn.conv2d(**arguments, algo="direct"), whole)
 
 
 @pytest.fixture(params=[32, 64], ids=["AVX2's tiles", "AVX-512's tiles"])

@@ -13,7 +13,7 @@ from cuvision._core.images import as_nchw
 from cuvision._core.windows import POINTWISE
 from cuvision._cpu.threads import run_tasks, threads_for
 from cuvision._ops.convolution.cpu.deform_conv2d import column_sampler
-from cuvision._ops.convolution.cpu.panels import arrange_filters, tile_shape
+from cuvision._ops.convolution.cpu.panels import arrange_filters
 from cuvision._ops.convolution.cpu.pixel_tiles import convolve_block
 from cuvision._ops.convolution.params import Convolution, Deformation
 
@@ -25,8 +25,8 @@ def deform_conv2d_fused(
 ) -> None:
     """Fill `out`. The images are dense, channels-last and of the compute type."""
     images, weight, _, size = convolution
-    terms, tile = weight[0].size, tile_shape(len(weight), images.dtype)
-    filters, _ = arrange_filters(weight, bias, 1, tile, images.dtype)
+    filters, _ = arrange_filters(weight, bias, len(weight), images.dtype)
+    terms = weight[0].size
     # The columns are an image with a channel for each term, and the filters are 1×1.
     filters = filters._replace(panels=filters.panels.reshape(1, -1, 1, terms, filters.lanes))
     threads = threads_for(0.03 * out.size * terms)

@@ -1,6 +1,7 @@
 """Direct convolution: the choice of a kernel, and the tasks of the general one."""
 
 import functools
+import itertools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -8,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cuvision._core.dtypes import Array, compute_dtype_for
-from cuvision._core.image_blocks import Block, blocks_of, even_slices
+from cuvision._core.image_blocks import ALL, Block, blocks_of, even_slices
 from cuvision._core.windows import Window
 from cuvision._cpu.channel_vectors import MAX_LANES
 from cuvision._cpu.threads import PIECE_COST, run_tasks, threads_for
@@ -21,7 +22,7 @@ from cuvision._cpu.windows import (
 )
 from cuvision._ops.convolution import gemm
 from cuvision._ops.convolution.cpu.depthwise import convolve_depthwise
-from cuvision._ops.convolution.cpu.panels import arrange_filters, tile_shape
+from cuvision._ops.convolution.cpu.panels import Filters, arrange_filters, tile_shape
 from cuvision._ops.convolution.cpu.pixel_tiles import convolve_block
 from cuvision._ops.convolution.cpu.rectangles import CHUNK
 from cuvision._ops.convolution.params import Convolution
@@ -29,7 +30,8 @@ from cuvision._ops.convolution.params import Convolution
 _TERM_COST = 0.025  # nanoseconds per multiply-add
 _TASK_COST = 4e6  # tasks this short balance the load, and cost under 1% in Python
 _LEAST_PIXELS = 11 * CHUNK  # with fewer, arranging a task's filters takes over 5% of its time
-_FEW_PLANES = 8  # are read in place; more could evict each other from a set of the L1 cache
+_FEW_INPUTS = 8  # a group with more is staged: its planes could evict each other from the L1 cache
+_OWN_FILTERS_BYTES = 8 << 20  # for all the threads' copies together
 
 
 class _Task(NamedTuple):
@@ -56,31 +58,40 @@ def _convolve(convolution: Convolution, bias: Array | None, out: Array) -> bool:
     images, weight, window, _ = convolution
     dtype, groups = compute_dtype_for(out.dtype), convolution.groups
     outputs = len(weight) // groups
-    tile = _, lanes = tile_shape(outputs, dtype)
+    lanes = tile_shape(outputs, dtype).lanes
     vector_cost = _TERM_COST * weight[0].size * lanes  # for one pixel
     cost = vector_cost * groups * -(-outputs // lanes) * out[:, 0].size
     threads = threads_for(cost + STAGING_COST * (images.size + out.size))
-    size = _task_size(convolution, out, lanes, vector_cost, cost, threads)
-    tasks = _make_tasks(images.shape, out.shape, groups, window, lanes, *size)
-    in_place = weight.shape[1] <= _FEW_PLANES and images.dtype == dtype
+    pixels, channels = _task_size(convolution, out, lanes, vector_cost, cost, threads)
+    tasks = _make_tasks(images.shape, out.shape, groups, window, lanes, pixels, channels)
+    in_place = weight.shape[1] <= _FEW_INPUTS and images.dtype == dtype
     if not in_place:
         images = staged_if_reread(images, tasks[len(tasks) // 2].read, len(tasks))
-    findings = []
+    are_finite = []
+
+    def arrange(cut: slice) -> Filters:
+        own_bias = None if bias is None else bias[cut]
+        filters, is_finite = arrange_filters(weight[cut], own_bias, outputs, dtype)
+        are_finite.append(is_finite)
+        return filters
+
+    # Filters that a thread arranges for itself are in its cache, and no thread waits for them.
+    own_bytes = threads * channels * weight[0].size * dtype.itemsize
+    shared = arrange(ALL) if own_bytes > _OWN_FILTERS_BYTES else None
+
+    def convolve_task(task: _Task, filters: Filters) -> None:
+        source = images[task.read] if in_place else staged(images[task.read])
+        convolve_block(source, task.window, filters, out[task.written])
 
     def worker(queue: Iterator[_Task]) -> None:
-        channels = None
-        for written, read, own_window in queue:
-            if written.channels != channels:  # a thread's own filters stay in its cache
-                channels = written.channels
-                own = weight[channels], None if bias is None else bias[channels]
-                own_groups = max(len(own[0]) // outputs, 1)
-                filters, are_finite = arrange_filters(*own, own_groups, tile, dtype)
-                findings.append(are_finite)
-            source = images[read] if in_place else staged(images[read])
-            convolve_block(source, own_window, filters, out[written])
+        for cut, own_tasks in itertools.groupby(queue, lambda task: task.written.channels):
+            filters = shared.for_channels(cut, outputs) if shared else arrange(cut)
+            for task in own_tasks:
+                convolve_task(task, filters)
+            del filters  # before the next are made
 
     run_tasks(worker, tasks, threads)
-    return all(findings)
+    return all(are_finite)
 
 
 def _task_size(
@@ -88,10 +99,12 @@ def _task_size(
 ) -> tuple[int, int]:
     """The most (pixels, channels) of a task. Channels are cut only when pixels run short."""
     images, (count, channels, rows, columns) = convolution.images, out.shape
-    outputs, share = channels // convolution.groups, min(_TASK_COST / cost, 1 / threads)
-    if outputs < channels and not has_dense_channels(out):  # planes go best a few at a time
+    outputs = channels // convolution.groups
+    share = min(_TASK_COST / cost, 1 / threads)  # of all the work, for one task
+    if outputs < channels and not has_dense_channels(out):
+        # The hardware prefetcher follows only so many planes at once.
         channels = min(max(MAX_LANES // outputs, 1) * outputs, channels)
-    # Even so, each thread gets a task, and none is too long for Ctrl-C.
+    # Take fewer than `_LEAST_PIXELS` if a thread would have no task, or Ctrl-C would wait long.
     least_pixels = min(_LEAST_PIXELS, min(cost / threads, PIECE_COST) / vector_cost + 1)
     elements_per_pixel = max(images.size, out.size) * channels / out.size
     pixels = min(

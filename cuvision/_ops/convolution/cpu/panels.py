@@ -18,36 +18,51 @@ _COST = 0.3  # nanoseconds per weight
 _TILE = 128  # weights of each filter that are transposed at a time
 
 
+class TileShape(NamedTuple):
+    """The sums that a kernel keeps in registers."""
+
+    vectors: int
+    lanes: int  # output channels in a vector
+
+
 class Filters(NamedTuple):
     panels: DenseInput  # [groups, vectors of outputs, taps, inputs of a group, lanes]
     bias: DenseInput  # [groups, vectors of outputs, lanes]
     pixels: Static  # in a tile
     lanes: Static
 
+    def for_channels(self, channels: slice, outputs: int) -> "Filters":
+        """`channels` are whole groups of `outputs`, or whole vectors of one group."""
+        group, first = divmod(channels.start, outputs)
+        count = channels.stop - channels.start
+        vectors = slice(first // self.lanes, -(-(first + count) // self.lanes))
+        part = slice(group, -(-channels.stop // outputs)), vectors
+        return Filters(self.panels[part], self.bias[part], self.pixels, self.lanes)
+
 
 def arrange_filters(
-    weight: Array, bias: Array | None, groups: int, tile: tuple[int, int], dtype: DType
+    weight: Array, bias: Array | None, outputs: int, dtype: DType
 ) -> tuple[Filters, bool]:
-    """The filters for tiles of the shape `tile`, and whether all their weights are finite."""
-    outputs, (pixels, lanes) = len(weight) // groups, tile
+    """The filters of whole groups of `outputs`, or of part of one, and whether all are finite."""
+    groups, (pixels, lanes) = max(len(weight) // outputs, 1), tile_shape(outputs, dtype)
     panels, is_finite = panels_of(weight, groups, lanes, dtype, is_tap_major=True)
     biases = np.zeros((groups, panels.shape[1] * lanes), dtype)
     if bias is not None:
-        biases[:, :outputs] = bias.reshape(groups, outputs)
+        biases[:, : len(bias) // groups] = bias.reshape(groups, -1)
     return Filters(panels, biases.reshape(groups, -1, lanes), pixels, lanes), is_finite
 
 
-def tile_shape(outputs: int, dtype: DType) -> tuple[int, int]:
-    """The (rows, lanes) of the sums that a kernel keeps in registers, for a group of `outputs`.
+def tile_shape(outputs: int, dtype: DType) -> TileShape:
+    """The tile for a group of `outputs`.
 
-    Six rows of the widest vector fill three quarters of the registers, and leave the rest for the
-    operands. A narrower vector is taken where the widest would be a fifth empty.
+    Six of the longest vectors fill three quarters of the registers, and leave the rest for the
+    operands. A vector is halved if that saves lanes, and over a fifth of all would be idle.
     """
-    narrowest = 32 // dtype.itemsize
-    lanes = widest = narrowest * (8 if register_bytes() == 64 else 2)
-    while lanes > narrowest and -outputs % lanes > max(outputs // 4, lanes // 2 - 1):
+    shortest = 32 // dtype.itemsize
+    lanes = longest = shortest * (8 if register_bytes() == 64 else 2)
+    while lanes > shortest and (idle := -outputs % lanes) >= lanes // 2 and idle > outputs // 4:
         lanes //= 2
-    return 6 if lanes == widest else 8, lanes
+    return TileShape(6 if lanes == longest else 8, lanes)
 
 
 def panels_of(
@@ -61,13 +76,13 @@ def panels_of(
     terms = (taps, inputs) if is_tap_major else (inputs, taps)
     panels = aligned_empty((groups, -(-outputs // lanes), *terms, lanes), dtype)
     source = dense(weight, dtype).reshape(groups, outputs, -1)
-    target, findings = panels.swapaxes(2, 3) if is_tap_major else panels, []
+    target, are_finite = panels.swapaxes(2, 3) if is_tap_major else panels, []
 
     def fill(start: int, stop: int) -> None:
-        findings.append(_fill_panels(source, target, lanes, start, stop))
+        are_finite.append(_fill_panels(source, target, lanes, start, stop))
 
     parallel_for(fill, 0, groups * panels.shape[1], _COST * panels.size)
-    return panels, all(findings)
+    return panels, all(are_finite)
 
 
 @kernel

@@ -51,8 +51,8 @@ def convolve_block(images: Array, window: Window, filters: Filters, out: Array) 
     """
     _, _, taps, inputs, _ = filters.panels.shape
     term_offsets = np.empty(taps * inputs, INDEX)
-    widest = convolve_rows(images, window, filters, term_offsets, out)
-    _convolve(images, window, filters, term_offsets, widest, out)
+    width_limit = convolve_rows(images, window, filters, term_offsets, out)
+    _convolve(images, window, filters, term_offsets, width_limit, out)
 
 
 @kernel
@@ -61,10 +61,10 @@ def _convolve(
     window: Window,
     filters: Filters,
     term_offsets: DenseOutput,
-    widest: int,
+    width_limit: int,
     out: Output,
 ) -> None:
-    """Fill the rectangles of up to `widest` columns. `term_offsets` is workspace."""
+    """Fill the rectangles narrower than `width_limit`. `term_offsets` is workspace."""
     (_, _, rows, columns), (groups, vectors, _, inputs, _) = out.shape, filters.panels.shape
     outputs, lanes = out.shape[1] // groups, filters.lanes
     fill_term_offsets(images, window, inputs, term_offsets)
@@ -72,7 +72,8 @@ def _convolve(
     rectangle = first_rectangle(images, window, out, columns)
     while rectangle[0] < rows:
         terms, width = terms_inside(images, window, rectangle, inputs), rectangle[3] - rectangle[2]
-        for start in range(0, pixels_in(rectangle, out) if width <= widest else 0, CHUNK):
+        unfilled = pixels_in(rectangle, out) if width < width_limit else 0
+        for start in range(0, unfilled, CHUNK):
             listed = list_pixels(images, window, out, rectangle, start, offsets)
             chunk = offsets, listed, sums
             for panel in range(groups * vectors):
@@ -91,8 +92,8 @@ def _multiply(
 ) -> None:  # fmt: skip
     """Fill the chunk's sums from one panel. `which` is its (group, vector).
 
-    Between them, the tiles of a pass prefetch the next pass's weights. But 1×1 filters use a pixel
-    so briefly that their first panel waits for the images, so it prefetches the pixels ahead.
+    The tiles of a pass prefetch the next pass's weights. 1×1 filters read each pixel only once for
+    a panel, so their first panel would wait for the images, and prefetches those instead.
     """
     (panels, bias, pixels, lanes), (group, vector) = filters, which
     (offsets, listed, sums), (_, _, taps, inputs, _) = chunk, panels.shape
@@ -109,8 +110,9 @@ def _multiply(
             else:
                 totals = copies(load(bias, (group, vector, 0), lanes), pixels)
                 _prefetch_results(results, offsets, tile, pixels)
+            # `ahead` is the byte to prefetch, of the panels or of the images. A term adds `pace`.
             ahead = panel + stop * term_bytes + tile // pixels * (stop - first) * pace
-            if fetches_pixels:
+            if fetches_pixels:  # two tiles on, as a tile's pixels take ``inputs * pace`` bytes
                 ahead = load_scalar(offsets, (READ, tile)) + (2 * inputs + first) * pace
             for run in range(runs):
                 begin = first_term + run * run_step

@@ -25,16 +25,16 @@ _MOST_OUTPUTS = 8
 def convolve_rows(
     images: Array, window: Window, filters: Filters, term_offsets: Array, out: Array
 ) -> int:
-    """Fill the rectangles that suit this kernel. Return the greatest width that it left."""
-    # The sums fill half of the registers.
-    lanes = (128 if register_bytes() == 64 else 32) // images.itemsize
-    outputs = out.shape[1] // len(filters.panels)
+    """Fill the rectangles that suit this kernel, and return the least width of those."""
+    # The columns in a tile. Eight outputs' sums then fill half of the registers.
+    width = (128 if register_bytes() == 64 else 32) // images.itemsize
+    has_few_outputs = filters.lanes <= _MOST_OUTPUTS and filters.panels.shape[1] == 1
     has_dense_rows = images.strides[3] * window.column_stride == images.itemsize
     has_dense_rows &= out.strides[3] == out.itemsize
-    if not has_dense_rows or outputs > min(filters.lanes, _MOST_OUTPUTS) or out.shape[3] < lanes:
-        return int(out.shape[3])
-    _convolve_rows(images, window, filters, term_offsets, out, lanes)
-    return int(lanes - 1)
+    if not (has_few_outputs and has_dense_rows and out.shape[3] >= width):
+        return int(out.shape[3] + 1)
+    _convolve_rows(images, window, filters, term_offsets, out, width)
+    return int(width)
 
 
 @kernel
@@ -44,7 +44,7 @@ def _convolve_rows(
     filters: Filters,
     term_offsets: DenseOutput,
     out: Output,
-    lanes: Static,
+    width: Static,
 ) -> None:
     (count, _, rows, columns), (groups, _, _, inputs, _) = out.shape, filters.panels.shape
     fill_term_offsets(images, window, inputs, term_offsets)
@@ -52,19 +52,20 @@ def _convolve_rows(
     while rectangle[0] < rows:
         top, bottom, left, right = rectangle
         terms = terms_inside(images, window, rectangle, inputs)
-        for plane in range(count * groups if right - left >= lanes else 0):
-            image, group = divmod(plane, groups)
-            for row in range(top, bottom):
-                for next_column in range(left, right, lanes):
-                    at = image, group, row, minimum(next_column, right - lanes)  # may overlap
-                    _fill_tile(images, window, term_offsets, terms, filters, at, out, lanes)
+        if right - left >= width:
+            for line in range(count * groups * (bottom - top)):
+                plane, row = divmod(line, bottom - top)
+                image, group = divmod(plane, groups)
+                for next_column in range(left, right, width):
+                    at = image, group, top + row, minimum(next_column, right - width)  # may overlap
+                    _fill_tile(images, window, term_offsets, terms, filters, at, out, width)
         rectangle = next_rectangle(images, window, out, rectangle, columns)
 
 
 @inline
 def _fill_tile(
     images: Array, window: Window, term_offsets: Array, terms: Runs, filters: Filters,
-    at: tuple[int, int, int, int], out: Array, lanes: int,
+    at: tuple[int, int, int, int], out: Array, width: int,
 ) -> None:  # fmt: skip
     """`at` is (image, group, row, first column)."""
     (image, group, row, column), (first_term, runs, run_step, run_length) = at, terms
@@ -72,13 +73,13 @@ def _fill_tile(
     y, x = row * window.row_stride - window.top, column * window.column_stride - window.left
     corner = byte_offset(images, (image, group * panels.shape[3], y, x))
     panel, each_output = group * panels.strides[0], lane_numbers(filters.lanes) * panels.itemsize
-    totals = splat_each(filters.bias, (group, 0, 0), each_output, lanes)
+    totals = splat_each(filters.bias, (group, 0, 0), each_output, width)
     for run in range(runs):
         first = first_term + run * run_step
         for term in range(first, first + run_length):
-            pixels = load(images, corner + load_scalar(term_offsets, (term,)), lanes)
+            pixels = load(images, corner + load_scalar(term_offsets, (term,)), width)
             own = panel + term * filters.lanes * panels.itemsize
-            totals = fma_each(splat_each(panels, own, each_output, lanes), pixels, totals)
+            totals = fma_each(splat_each(panels, own, each_output, width), pixels, totals)
     for output, total in enumerate(totals):
         if output < outputs:
             write = byte_offset(out, (image, group * outputs + output, row, column))

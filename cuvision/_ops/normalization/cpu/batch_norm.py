@@ -10,7 +10,7 @@ from cuvision._cpu.channel_sums import (
     Flattening,
     flattening_of,
     moments,
-    sum_plane,
+    sum_channel,
 )
 from cuvision._cpu.jit import DenseInput, DenseOutput, kernel
 from cuvision._cpu.threads import parallel_for
@@ -62,8 +62,8 @@ def _update_running_statistics(normalization: Normalization, batch: Batch) -> No
 @np.errstate(all="ignore")
 def batch_norm_backward(
     grads: Array, images: Array, normalization: Normalization, out: Array | None, needs_sums: bool
-) -> tuple[Array, Array]:
-    """Fill `out` unless it is None. With `needs_sums`, return the weight and bias gradients."""
+) -> tuple[Array | None, Array | None]:
+    """Fill `out` unless it is None. Return the weight and bias gradients, if `needs_sums`."""
     channels, form = images.shape[1], flattening_of(images if out is None else out)
     values, grads = form.of(images, images.dtype), form.of(grads, grads.dtype)
     out = None if out is None else form.of(out, out.dtype)
@@ -88,7 +88,7 @@ def _training_backward(
     """Fill `out` unless it is None. Return the sums, which hold the other two gradients."""
     centres = _centres_of(form, values, channels)
     table = np.empty((4, channels), compute_dtype_for(values.dtype))
-    if out is not None and form.has_short_planes:
+    if out is not None and form.has_small_planar_channels:
         batch = _batch_of(values, normalization, centres, np.empty(table.shape))
         work = functools.partial(_backward_by_channel, values, grads, batch, table, out)
         parallel_for(work, 0, channels, 0.6 * out.size)
@@ -110,14 +110,15 @@ def _backward_by_channel(
     start: int,
     stop: int,
 ) -> None:
-    """Take all three steps for one channel at a time, while its planes are in the cache."""
+    """Sum a channel, and write its input gradient while its planes are still in the cache."""
     (count, channels, run), arrays = out.shape, (values, grads, out)
+    is_channels_last, has_grads = False, True
     for channel in range(start, stop):
-        sum_plane(values, grads, batch.centres, batch.sums, (channel, 0, 1), 4, _SUM_LANES)
+        sum_channel(values, grads, batch.centres, batch.sums, (channel, 0, 1), 4, _SUM_LANES)
         gradient_coefficients(batch, channel, table)
         for image in range(count):
             first = (image * channels + channel) * run
-            apply_to_elements(arrays, table, False, True, first, first + run)
+            apply_to_elements(arrays, table, is_channels_last, has_grads, first, first + run)
 
 
 def _or_empty(values: Array | None, data: Array) -> Array:

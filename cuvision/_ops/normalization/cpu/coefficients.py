@@ -58,7 +58,7 @@ def fill_gradient_coefficients(batch: Batch, table: DenseOutput) -> None:
 def gradient_coefficients(batch: Batch, channel: int, table: Array) -> None:
     """Fill one channel of `table`, and of `GRAD_BIAS` and `GRAD_WEIGHT` in the sums."""
     sums, count = batch.sums, batch.channel_size
-    offset = load_scalar(sums, (OFFSETS, channel)) / count
+    offset = load_scalar(sums, (OFFSETS, channel)) / count  # before `MEAN` overwrites it
     grads = load_scalar(sums, (GRADS, channel))
     residue, inverse_std, scale = _standardise(batch, channel, table)
     grad_weight = (load_scalar(sums, (PRODUCTS, channel)) - offset * grads) * inverse_std
