@@ -26,8 +26,9 @@ warp_frames(FrameAddresses addresses, FrameLayouts layouts, const int64* __restr
   const Axes axes = {{at_least(frame.width, 1), at_least(frame.height, 1), 1}, {1, 1, 0}, {1, 1, 1}, 0, 0, selection.padding, 0};
   Stencil<TAPS, 2> taps(project(Matrix(matrices, matrix_table, result), place), axes);
   const real outside = image < 0 ? 1 : selection.padding == ZEROS ? 1 - taps.inside_weight() : 0;
+  // A 64-bit counter would spill gfx90a's scalar registers. The loop ends before its last step, which could overflow.
 #pragma unroll 1
-  for (index_t channel = 0; channel < layouts.channels; channel += PACK) {
+  for (int channel = 0;; channel += PACK) {
     Pack total = filled_pack(image == BAD_IMAGE ? not_a_number() : 0);
     if (image >= 0)
       taps.for_each_column([&](index_t column, int is_inside) {
@@ -40,6 +41,7 @@ warp_frames(FrameAddresses addresses, FrameLayouts layouts, const int64* __restr
       });
     if (selection.has_transform) apply_transform(total, outside, transform, table, channel, layouts.channels);
     store_result(total, output, place.offset_in(steps, result) + channel * steps.channel_step, steps,
-                 layouts.channels - int(channel));
+                 layouts.channels - channel);
+    if (layouts.channels - channel <= PACK) break;
   }
 }
