@@ -64,14 +64,18 @@ def take_named_arrays(
 
 def take_parameter(op: str, name: str, value: Any, data_name: str, data: Array) -> Array:
     """Take a small argument, such as a matrix, which may be on the host or on `data`'s device."""
-    if type(value) is Variable and type(value.example) is float:
-        value = value.example  # to be refused as it is on the host
+    value = unwrap_float(value)
     if type(value) is Variable or _is_tidy(value):
         return value
     (array,) = take_named_arrays(op, {name: value})
     if type(array) is np.ndarray:
         return array
     return take_named_arrays(op, {data_name: data, name: array}, may_be_bool={data_name})[1]
+
+
+def unwrap_float(value: Any) -> Any:
+    """A `Variable` float as the float, so that it is refused for an array as it is on the host."""
+    return value.example if type(value) is Variable and type(value.example) is float else value
 
 
 def _is_tidy(value: Any) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cuvision._core.arrays import take_named_arrays
+from cuvision._core.arrays import take_named_arrays, unwrap_float
 from cuvision._core.batch_views import batch_views
 from cuvision._core.checks import check_choice
 from cuvision._core.devices import backend_for, new_result, sent_as_float64
@@ -75,7 +75,7 @@ def _check(
     fit = Fit(
         check_choice(op, "kind", kind, KINDS), check_choice(op, "origin", origin, ORIGIN_SHIFTS)
     )
-    named = {"source": source, "target": target}
+    named = {"source": unwrap_float(source), "target": unwrap_float(target)}
     untaken = {name: value for name, value in named.items() if type(value) is not Variable}
     named |= zip(untaken, take_named_arrays(op, untaken), strict=True)
     for name, points in named.items():

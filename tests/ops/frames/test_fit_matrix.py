@@ -101,6 +101,8 @@ def test_leading_axes_broadcast_and_either_set_may_be_on_the_host(backend):
             ValueError,
             "the leading axes .* must broadcast",
         ),
+        ({"source": 1.5}, TypeError, "source must be an array"),
+        ({"target": 1.5}, TypeError, "target must be an array"),
         ({"kind": "rigid"}, ValueError, "kind must be one of"),
         ({"origin": "centre"}, ValueError, "origin must be one of"),
     ],
